@@ -1,0 +1,1 @@
+"""An asyncio client for TensorFlow's distributed runtime."""

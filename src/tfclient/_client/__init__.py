@@ -1,0 +1,1 @@
+"""Workers, sessions, registered graphs and steps: one resource lifetime each."""

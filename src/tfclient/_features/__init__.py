@@ -1,0 +1,1 @@
+"""What is built on the client: models, clusters, collectives, profiles and numerics."""

@@ -1,0 +1,1 @@
+"""File formats: SavedModels, debugger dumps, profiles and traces."""

@@ -1,0 +1,1 @@
+"""Loading, building, pruning and wiring graphs."""

@@ -1,0 +1,1 @@
+"""Connections, framing, retries and the mapping of failures to errors."""

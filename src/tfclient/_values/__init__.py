@@ -1,0 +1,1 @@
+"""Tensors, dtypes, device names and rendezvous keys. No I/O."""
