@@ -1,0 +1,124 @@
+"""Generates the dataclasses, the stubs and the descriptor set from proto/.
+
+Run it through `nox -s generate`, which pins the compilers. With `--check` it writes nothing, and
+fails if the committed files differ from what it would write.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+
+from betterproto2_compiler import known_types
+from betterproto2_compiler.compile import naming
+from google.protobuf import descriptor_pb2
+from google.protobuf.compiler import plugin_pb2
+
+ROOT = Path(__file__).resolve().parent.parent
+SOURCES = ROOT / "proto"
+OUTPUT = ROOT / "src/tfclient/proto/_generated"
+
+# Text replacements in the compiler's output. Each must apply at least once.
+EDITS = {
+    "from dataclasses import dataclass\n": "",
+    "import betterproto2\nimport grpclib\n": "import betterproto2\nimport grpclib.const\n",
+    "\n_COMPILER_VERSION =": (
+        "\nfrom tfclient.proto._message import Message, message_class\n\n_COMPILER_VERSION ="
+    ),
+    "@dataclass(eq=False, repr=False)": "@message_class",
+    "(betterproto2.Message):": "(Message):",
+    'tensor_content: "bytes"': 'tensor_content: "bytes | memoryview"',
+    '    experimental: "ConfigProtoExperimental | None"': (
+        "    if TYPE_CHECKING:\n"
+        '        Experimental: typing.ClassVar[type["ConfigProtoExperimental"]]\n\n'
+        '    experimental: "ConfigProtoExperimental | None"'
+    ),
+    "class MasterServiceStub(": (
+        "ConfigProto.Experimental = ConfigProtoExperimental\n\n\nclass MasterServiceStub("
+    ),
+    "from typing import TYPE_CHECKING\n": "import typing\nfrom typing import TYPE_CHECKING\n",
+}
+
+
+def compile_descriptors(*options: str) -> descriptor_pb2.FileDescriptorSet:
+    sources = sorted(path.relative_to(SOURCES).as_posix() for path in SOURCES.rglob("*.proto"))
+    with tempfile.TemporaryDirectory() as folder:
+        output = Path(folder, "descriptors")
+        protoc = [sys.executable, "-m", "grpc_tools.protoc", "-I.", "--include_imports"]
+        subprocess.run([*protoc, f"-o{output}", *options, *sources], cwd=SOURCES, check=True)
+        return descriptor_pb2.FileDescriptorSet.FromString(output.read_bytes())
+
+
+def configure_compiler() -> None:
+    """Keeps TensorFlow's spelling of names, and leaves JSON and wrappers to the shared base."""
+    naming.pythonize_class_name = lambda name: name.replace(".", "")
+    naming.pythonize_field_name = lambda name: name
+    known_types.WRAPPED_TYPES.clear()
+    known_types.KNOWN_METHODS.clear()
+    known_types.KNOWN_METHODS["google.protobuf", "Any"] = [
+        known_types.Any.pack,
+        known_types.Any.unpack,
+    ]
+    # The compiler calls ruff by name.
+    os.environ["PATH"] = sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
+
+
+def compile_modules() -> dict[str, str]:
+    configure_compiler()
+    # These bind the names that configure_compiler replaces, so they are imported after it.
+    from betterproto2_compiler.lib.google.protobuf.compiler import CodeGeneratorRequest
+    from betterproto2_compiler.plugin.parser import generate_code
+
+    files = compile_descriptors("--include_source_info").file
+    for file in files:
+        if file.package == "google.protobuf":
+            del file.source_code_info.location[:]  # Pages of comments about other languages.
+    request = plugin_pb2.CodeGeneratorRequest(
+        parameter="client_generation=async,server_generation=async", proto_file=files
+    )
+    response = generate_code(CodeGeneratorRequest.parse(request.SerializeToString()))
+    modules = {Path(file.name).as_posix(): file.content for file in response.file}
+    del modules["py.typed"]
+    # The compiler omits an empty __init__.py if the current folder happens to have one.
+    return {"__init__.py": "", "google/__init__.py": ""} | modules
+
+
+def generate() -> dict[str, bytes]:
+    modules = compile_modules()
+    for old, new in EDITS.items():
+        if not any(old in text for text in modules.values()):
+            sys.exit(f"The compiler's output no longer contains {old!r}")
+        modules = {name: text.replace(old, new) for name, text in modules.items()}
+    files = {name: text.encode() for name, text in modules.items()}
+    files["descriptors.binpb"] = compile_descriptors().SerializeToString(deterministic=True)
+    return files
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--check", action="store_true")
+    check = parser.parse_args().check
+
+    wanted = generate()
+    present = {
+        path.relative_to(OUTPUT).as_posix(): path.read_bytes()
+        for path in OUTPUT.rglob("*")
+        if path.is_file() and "__pycache__" not in path.parts
+    }
+    stale = sorted(name for name in wanted | present if wanted.get(name) != present.get(name))
+    if check and stale:
+        sys.exit(f"Out of date: {', '.join(stale)}. Run `nox -s generate`.")
+    for name in stale:
+        path = OUTPUT / name
+        if name in wanted:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(wanted[name])
+        else:
+            path.unlink()
+
+
+if __name__ == "__main__":
+    main()
