@@ -1,0 +1,80 @@
+"""What running an op does to state, which decides whether a step may be run again."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterable
+
+from tfclient._graphs import ops
+
+
+class Effects(enum.Enum):
+    """What a subgraph does besides computing its outputs."""
+
+    NONE = 0
+    """It touches no state."""
+    READS = 1
+    """It only reads variables, tables or files."""
+    WRITES = 2
+    """It changes state, draws random numbers or has an op that tfclient does not know."""
+
+
+# fmt: off
+# These are stateful or take a ref, but leave nothing behind. Function bodies are judged apart.
+_HARMLESS = frozenset({
+    "Assert", "CheckNumerics", "CheckNumericsV2", "DeepCopy", "Empty", "GuaranteeConst",
+    "Case", "If", "StatefulPartitionedCall", "While", "_If", "_While", "_Arg", "_Retval",
+    "DebugGradientRefIdentity", "RefEnter", "RefExit", "RefIdentity", "RefMerge",
+    "RefNextIteration", "RefSelect", "RefSwitch", "DeviceIndex", "StatelessRandomGetAlg",
+})
+_READERS = frozenset({
+    "IsVariableInitialized", "ReadVariableOp", "ResourceGather", "ResourceGatherNd",
+    "VarHandleOp", "VarIsInitializedOp", "Variable", "VariableShape", "VariableV2",
+    "_ReadVariablesOp", "_VarHandlesOp",
+    "HashTable", "HashTableV2", "MutableDenseHashTable", "MutableDenseHashTableV2",
+    "MutableHashTable", "MutableHashTableOfTensors", "MutableHashTableOfTensorsV2",
+    "MutableHashTableV2", "LookupTableExport", "LookupTableExportV2", "LookupTableFind",
+    "LookupTableFindV2", "LookupTableSize", "LookupTableSizeV2",
+    "GenerateVocabRemapping", "ImmutableConst", "LoadAndRemapMatrix", "MatchingFiles", "ReadFile",
+    "Restore", "RestoreSlice", "RestoreV2",
+})
+# TensorFlow does not mark these as stateful.
+_UNMARKED_WRITERS = frozenset({
+    "Abort", "Batch", "Unbatch", "UnbatchGrad", "DebugIdentity", "DebugNanCount",
+    "DebugNumericSummary", "FractionalAvgPool", "FractionalMaxPool",
+    "InfeedEnqueuePrelinearizedBuffer", "InplaceAdd", "InplaceSub", "InplaceUpdate",
+    "SamplingDataset", "SnapshotDataset", "XlaCustomCall", "XlaCustomCallV2",
+})
+# fmt: on
+_PER_STEP_FAMILIES = ("Stack", "TensorArray")
+
+_RECEIVERS = frozenset({"_Recv", "_HostRecv", "Recv"})
+_SENDERS = frozenset({"_Send", "_HostSend", "Send"})
+_COLLECTIVE_FAMILIES = ("Collective", "Nccl", "_Nccl")
+DEAD_TENSOR_SOURCES = _RECEIVERS | {"Switch", "RefSwitch", "_SwitchN"}
+REF_VARIABLES = frozenset({"Variable", "VariableV2"})
+
+
+def effects_of(op_names: Iterable[str]) -> Effects:
+    """Return the strongest effect that any of the ops has."""
+    return Effects(max((_effect(op).value for op in op_names), default=0))
+
+
+def uses_rendezvous(op_names: Iterable[str]) -> bool:
+    """Tell whether any of the ops sends, receives or is a collective."""
+    return any(
+        op in _SENDERS or op in _RECEIVERS or op.startswith(_COLLECTIVE_FAMILIES) for op in op_names
+    )
+
+
+def _effect(op: str) -> Effects:
+    signature = ops.signature(op)
+    if signature is None or op in _UNMARKED_WRITERS:
+        return Effects.WRITES
+    if op in _READERS:
+        return Effects.READS
+    if op in _HARMLESS or op.startswith(_PER_STEP_FAMILIES):
+        return Effects.NONE
+    if signature.is_stateful or any(argument.is_ref for argument in signature.inputs):
+        return Effects.WRITES
+    return Effects.NONE

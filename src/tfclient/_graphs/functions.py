@@ -1,0 +1,80 @@
+"""Which functions of a graph's library some nodes can reach."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from tfclient._graphs import ops, schema
+
+
+class Reach(NamedTuple):
+    """The functions that may run, and the other ops that they or the starting nodes use."""
+
+    functions: dict[str, schema.FunctionDef]
+    ops: set[str]
+
+
+def may_name_functions(op: str) -> bool:
+    """Tell whether a node of this op can have attrs that name functions."""
+    signature = ops.signature(op)
+    return signature is None or signature.takes_functions
+
+
+class Library:
+    """An index of a graph's functions."""
+
+    def __init__(self, graph_def: schema.GraphDef) -> None:
+        self.functions = {each.signature.name: each for each in graph_def.library.function}
+        self._gradients = {
+            each.function_name: each.gradient_func for each in graph_def.library.gradient
+        }
+        self._implementations: defaultdict[bytes, list[str]] = defaultdict(list)
+        for name, function in self.functions.items():
+            if "api_implements" in function.attr:
+                self._implementations[function.attr["api_implements"].s].append(name)
+
+    def reach(self, nodes: Iterable[schema.NodeDef]) -> Reach:
+        """Follow calls and function attrs from the nodes, to any depth."""
+        found = Reach({}, set())
+        pending = list(_names_used(nodes))
+        while pending:
+            name = pending.pop()
+            function = self.functions.get(name)
+            if function is None:
+                found.ops.add(name)
+            elif name not in found.functions:
+                found.functions[name] = function
+                pending += _names_used(function.node_def)
+                if name in self._gradients:
+                    pending.append(self._gradients[name])
+                # TensorFlow may swap a function for another one that implements the same API.
+                if "api_implements" in function.attr:
+                    pending += self._implementations[function.attr["api_implements"].s]
+        return found
+
+
+def _names_used(nodes: Iterable[schema.NodeDef]) -> set[str]:
+    names: set[str] = set()
+    plain: set[str] = set()
+    for node in nodes:
+        op = node.op
+        if op in plain:
+            continue
+        if may_name_functions(op):
+            names.add(op)
+            names.update(_function_names(node.attr.values()))
+        else:
+            plain.add(op)
+    return names | plain
+
+
+def _function_names(attrs: Iterable[schema.AttrValue]) -> Iterator[str]:
+    pending = list(attrs)
+    while pending:
+        value = pending.pop()
+        for function in [value.func] if value.HasField("func") else value.list.func:
+            if function.name:
+                yield function.name
+            pending += function.attr.values()
