@@ -1,0 +1,142 @@
+"""Turns what a caller feeds into an array of the feed's dtype and shape."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfclient._values import casts, strings
+from tfclient._values.dtypes import base_dtype, dtype_name, numpy_dtype
+from tfclient._values.tensors import MAX_DIMS, check_size, refuse_masked
+from tfclient.errors import Error, InvalidArgument, TooLarge
+from tfclient.proto import DataType
+
+Shape = tuple[int | None, ...] | None
+
+_OBJECT = np.dtype(object)
+_FLOAT32 = np.dtype(np.float32)
+_FLOAT64 = np.dtype(np.float64)
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+_FLOAT32_TINY = float(np.finfo(np.float32).tiny)
+
+
+def coerce(value: object, dtype: DataType, shape: Shape, name: str) -> NDArray[Any]:
+    """Returns `value` as an array for a feed. An array that already fits is returned as it is.
+
+    Args:
+        value: An array, a scalar, or nested lists.
+        dtype: The feed's type. Floats are rounded to it; no other value may change.
+        shape: The feed's shape, with None for an unknown size, or None for an unknown rank.
+        name: The feed's name, for errors.
+
+    Raises:
+        InvalidArgument: The value does not fit the type or the shape.
+        TooLarge: The cast would make an array over the limit of a message.
+    """
+    try:
+        target = numpy_dtype(dtype)
+        if type(value) is np.ndarray and value.dtype is target and target is not _OBJECT:
+            array = value
+        elif target is _OBJECT:
+            array = _as_strings(value)
+        else:
+            array = _as_numbers(value, target)
+        if shape is not None and array.shape != shape:
+            _check_shape(array.shape, shape)
+    except Error as error:
+        kind = TooLarge if isinstance(error, TooLarge) else InvalidArgument
+        raise kind(f"feed {name!r} ({dtype_name(base_dtype(dtype))}): {error.message}") from None
+    return array
+
+
+def _check_shape(actual: tuple[int, ...], expected: tuple[int | None, ...]) -> None:
+    if len(actual) == len(expected):
+        for axis, size in enumerate(expected):
+            if size is not None and size != actual[axis]:
+                break
+        else:
+            return
+    raise InvalidArgument(f"expected shape {expected}, got {actual}")
+
+
+def _as_numbers(value: object, target: np.dtype[Any]) -> NDArray[Any]:
+    if _fits_as_is(value, target):
+        return np.array(value, target)
+    leaves = _leaf_types(value)
+    if any(issubclass(leaf, str | bytes | bytearray) for leaf in leaves):
+        raise InvalidArgument("expected numbers, got strings")
+    source = _as_array(value, None)
+    promoted = isinstance(value, Sequence) and leaves != {float}
+    if promoted and casts.may_hide_integers(source, target):
+        source = _as_array(value, _OBJECT)
+    if source.dtype == target:
+        return source
+    check_size(source.size * target.itemsize)
+    return casts.cast(source, target)
+
+
+def _fits_as_is(value: object, target: np.dtype[Any]) -> bool:
+    """Recognises the common Python scalars, which need none of NumPy's slower checks."""
+    if type(value) is float:
+        return target is _FLOAT64 or (
+            target is _FLOAT32 and (not value or _FLOAT32_TINY <= abs(value) <= _FLOAT32_MAX)
+        )
+    if type(value) is int or type(value) is bool:
+        return value in (casts.integer_range(target) or ())
+    return False
+
+
+def _as_strings(value: object) -> NDArray[Any]:
+    if isinstance(value, bytearray | memoryview):
+        value = bytes(value)
+    _leaf_types(value)
+    if isinstance(value, np.ndarray):
+        source = np.asarray(value)
+        if source.size and source.dtype.kind not in "OSUT":
+            raise InvalidArgument(f"expected bytes or str, got {source.dtype.name}")
+    else:
+        # As objects, since NumPy's own string types would drop trailing NULs.
+        source = _as_array(value, _OBJECT)
+    check_size(source.size)
+    if source.dtype.kind == "O" and set(map(type, source.ravel())) <= {bytes}:
+        return source
+    return np.fromiter(strings.as_bytes(source), object, source.size).reshape(source.shape)
+
+
+def _leaf_types(value: object) -> set[type]:
+    """Returns the types inside nested lists, refusing masked arrays and endless nesting."""
+    first, depth = value, 0
+    while isinstance(first, list | tuple):
+        first, depth = first[0] if first else None, depth + 1
+        if depth > MAX_DIMS:
+            raise InvalidArgument(f"the lists are nested more than {MAX_DIMS} deep")
+    leaves: set[type] = set()
+    level: list[Any] = [value]
+    while level:
+        types = set(map(type, level))
+        nested = {cls for cls in types if issubclass(cls, list | tuple)}
+        leaves |= types - nested
+        if not nested:
+            break
+        # Rows may go deeper than the first one only where that ended in an array.
+        if depth <= -getattr(first, "ndim", 0):
+            raise InvalidArgument(strings.RAGGED)
+        depth -= 1
+        level = list(chain.from_iterable(item for item in level if type(item) in nested))
+    for leaf in leaves:
+        refuse_masked(leaf)
+    return leaves
+
+
+def _as_array(value: object, dtype: np.dtype[Any] | None) -> NDArray[Any]:
+    # NumPy's messages can quote the value, so they are left out.
+    try:
+        return np.asarray(value, dtype)
+    except (ValueError, TypeError, OverflowError, NotImplementedError):
+        if isinstance(value, list | tuple):
+            raise InvalidArgument(strings.RAGGED) from None
+        raise InvalidArgument(f"NumPy cannot make an array of a {type(value).__name__}") from None
