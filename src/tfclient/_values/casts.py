@@ -31,7 +31,8 @@ def may_hide_integers(source: NDArray[Any], target: np.dtype[Any]) -> bool:
         return bool(((size >= np.float64(_exact_below(target))) & (size < np.inf)).any())
 
 
-def _is_ml(dtype: np.dtype[Any]) -> bool:
+def is_ml(dtype: np.dtype[Any]) -> bool:
+    """Whether `dtype` comes from ml_dtypes, found without importing it."""
     return dtype.type.__module__ == "ml_dtypes"
 
 
@@ -56,7 +57,7 @@ def _exact_below(dtype: np.dtype[Any]) -> int:
 
 def _limits(dtype: np.dtype[Any]) -> Any:
     """Returns the module whose `iinfo` and `finfo` know `dtype`."""
-    if not _is_ml(dtype):
+    if not is_ml(dtype):
         return np
     import ml_dtypes
 
@@ -66,7 +67,7 @@ def _limits(dtype: np.dtype[Any]) -> Any:
 def _widened(source: NDArray[Any]) -> NDArray[Any]:
     """Returns the same numbers in one of NumPy's own dtypes."""
     dtype = source.dtype
-    if _is_ml(dtype):
+    if is_ml(dtype):
         if "int" in dtype.name:
             return source.astype(np.int8)
         return source.astype(np.complex64 if "complex" in dtype.name else np.float32)
@@ -91,7 +92,7 @@ def _cast_numbers(source: NDArray[Any], target: np.dtype[Any]) -> NDArray[Any]:
             if (np.trunc(source) != source).any():
                 raise InvalidArgument("the cast would drop a fraction")
         _check_range(int(source.min()), int(source.max()), allowed)
-        return (source.astype(np.int8) if _is_ml(target) else source).astype(target, order="C")
+        return (source.astype(np.int8) if is_ml(target) else source).astype(target, order="C")
 
     result = source.astype(target, order="C")
     if source.dtype.kind in "iu":
@@ -126,7 +127,7 @@ def _check_integers_kept(source: NDArray[Any], result: NDArray[Any]) -> None:
 
 def _check_no_overflow(source: NDArray[Any], result: NDArray[Any]) -> None:
     target = result.dtype
-    if _is_ml(target) and target.name.startswith("float4"):
+    if is_ml(target) and target.name.startswith("float4"):
         # This type has neither infinity nor NaN, and saturates.
         kept = np.abs(source) <= float(_limits(target).finfo(target).max)
     elif np.isfinite(result).all():

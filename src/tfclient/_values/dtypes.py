@@ -98,7 +98,8 @@ def numpy_dtype(dt: int) -> np.dtype[Any]:
     if name.startswith(_ML_DTYPES):
         import ml_dtypes
 
-        return np.dtype(getattr(ml_dtypes, name))
+        scalar: type[np.generic] = getattr(ml_dtypes, name)
+        return np.dtype(scalar)
     if name.startswith(_QUANTIZED):
         return np.dtype(name[1:])
     return np.dtype(object if name == "string" else name)

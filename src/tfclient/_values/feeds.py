@@ -20,6 +20,7 @@ Shape = tuple[int | None, ...] | None
 _OBJECT = np.dtype(object)
 _FLOAT32 = np.dtype(np.float32)
 _FLOAT64 = np.dtype(np.float64)
+_EXACT_IN_FLOAT32 = 2**24
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _FLOAT32_TINY = float(np.finfo(np.float32).tiny)
 
@@ -71,6 +72,9 @@ def _as_numbers(value: object, target: np.dtype[Any]) -> NDArray[Any]:
         raise InvalidArgument("expected numbers, got strings")
     source = _as_array(value, None)
     promoted = isinstance(value, Sequence) and leaves != {float}
+    if promoted and casts.is_ml(source.dtype):
+        # ml_dtypes promotes with loss, such as int8 with float8 to float8.
+        source = _as_array(value, _FLOAT64)
     if promoted and casts.may_hide_integers(source, target):
         source = _as_array(value, _OBJECT)
     if source.dtype == target:
@@ -86,6 +90,8 @@ def _fits_as_is(value: object, target: np.dtype[Any]) -> bool:
             target is _FLOAT32 and (not value or _FLOAT32_TINY <= abs(value) <= _FLOAT32_MAX)
         )
     if type(value) is int or type(value) is bool:
+        if target is _FLOAT32 or target is _FLOAT64:
+            return abs(value) <= _EXACT_IN_FLOAT32
         return value in (casts.integer_range(target) or ())
     return False
 
