@@ -72,6 +72,7 @@ def load_graph(source: GraphSource) -> schema.GraphDef:
 def read_message(path: str | os.PathLike[str], cls: type[_Message]) -> _Message:
     """Read a protobuf message: as text from a .pbtxt file, and as binary from any other."""
     path = Path(path)
+    message: _Message
     try:
         _check_size(path.stat().st_size, repr(str(path)))
         if path.suffix.lower() == ".pbtxt":
@@ -104,10 +105,10 @@ def _read_graph(path: Path) -> schema.GraphDef:
         raise InvalidArgument(f"{label} is a folder; pass a .pb or .pbtxt file")
     try:
         graph_def = read_message(path, schema.GraphDef)
-    except Malformed as error:
+    except Malformed:
         if known := _recognise_message(path.read_bytes(), path.suffix.lower() == ".pbtxt"):
             raise Malformed(f"{label} is not a graph: it is {known}") from None
-        raise error
+        raise
     if not _has_nodes(graph_def):
         raise _not_a_graph(label, path.read_bytes(), _parse_failure(graph_def))
     return graph_def
