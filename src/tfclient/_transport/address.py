@@ -1,0 +1,42 @@
+"""Worker addresses as people type them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from tfclient.errors import InvalidArgument
+
+
+class Address(NamedTuple):
+    """A host and a port."""
+
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str) -> Address:
+        """Read `host:port`, `[::1]:port` or either after `grpc://`."""
+        if not isinstance(text, str):
+            raise InvalidArgument(f"an address is a 'host:port' string, not {type(text).__name__}")
+        scheme, _, location = text.strip().rpartition("://")
+        if "@" in location:
+            raise InvalidArgument("an address cannot hold credentials; pass them as metadata")
+        if scheme.lower() not in ("", "grpc"):
+            raise InvalidArgument(f"address {text!r}: the only scheme is grpc://")
+        location = ":".join(part.strip() for part in location.rstrip("/").rsplit(":", 1))
+        if location.count(":") > 1 and not location.startswith("["):
+            raise InvalidArgument(f"address {text!r}: write an IPv6 address as [::1]:2222")
+        try:
+            url = urlsplit(f"//{location}")
+            host, port = (url.hostname or "").encode("idna").decode(), url.port
+        except ValueError as error:
+            raise InvalidArgument(f"address {text!r}: {error}") from None
+        if not host or url.netloc != location or " " in host or not host.isprintable():
+            raise InvalidArgument(f"address {text!r} is not of the form host:port")
+        if not port:
+            raise InvalidArgument(f"address {text!r} has no port; write it as host:2222")
+        return cls(host, port)
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"

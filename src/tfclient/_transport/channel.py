@@ -1,0 +1,277 @@
+"""The channel beneath the generated stubs."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import ssl
+import time
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from types import TracebackType
+from typing import Any, Self, TypeVar, cast
+
+import grpclib.client
+from grpclib.metadata import Deadline, encode_metadata, encode_timeout
+
+from tfclient._transport.address import Address
+from tfclient._transport.dialer import Dialer
+from tfclient._transport.framing import MESSAGE_PREFIX
+from tfclient._transport.internals import Connection, Exchange, Headers
+from tfclient._transport.retry import attempt_number
+from tfclient._values.tensors import MAX_MESSAGE_BYTES
+from tfclient.errors import DeadlineExceeded, Error, InvalidArgument, Malformed, TooLarge
+from tfclient.proto._wire import DecodeError, EncodeError, decode, encode
+
+Metadata = Mapping[str, str | bytes] | Collection[tuple[str, str | bytes]]
+Stub = TypeVar("Stub")
+AnyError = TypeVar("AnyError", bound=Error)
+
+_JOINED_BYTES = 32 << 10
+_log = logging.getLogger("tfclient")
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """One try of one RPC, as given to the `on_attempt` hook.
+
+    Attributes:
+        method: The RPC, such as `RecvTensor`.
+        address: The worker's `host:port`.
+        task: The worker's task name, once it is known.
+        number: 1 for a call's first attempt, 2 for its first retry, and so on.
+        request_id: The request's id, or 0 if it has none.
+        step_id: The request's step, or 0 if it has none.
+        seconds: How long the attempt took, connecting included.
+        bytes_sent: The size of the request.
+        bytes_received: How much of the reply arrived.
+        error: What it raised, `asyncio.CancelledError` included, or None.
+    """
+
+    method: str
+    address: str
+    task: str | None
+    number: int
+    request_id: int
+    step_id: int
+    seconds: float
+    bytes_sent: int
+    bytes_received: int
+    error: BaseException | None
+
+
+class Channel:
+    """What all calls to one address share."""
+
+    def __init__(
+        self,
+        address: Address,
+        *,
+        tls: ssl.SSLContext | bool = False,
+        metadata: Metadata | Callable[[], Metadata] | None = None,
+        on_attempt: Callable[[Attempt], object] | None = None,
+    ) -> None:
+        context = ssl.create_default_context() if tls is True else tls or None
+        if context is not None:
+            context.set_alpn_protocols(["h2"])
+        self.address = str(address)
+        self.task: str | None = None
+        self.dialer = Dialer(address, context)
+        self.on_attempt = on_attempt
+        self._scheme = b"https" if context else b"http"
+        self._headers_by_route: dict[str, Headers] = {}
+        self._make_metadata = metadata if callable(metadata) else None
+        self._metadata = () if callable(metadata) else _metadata_headers(metadata or ())
+
+    def headers(self, route: str) -> Headers:
+        headers = self._headers_by_route.get(route)
+        if headers is None:
+            headers = self._headers_by_route[route] = (
+                (b":method", b"POST"),
+                (b":scheme", self._scheme),
+                (b":path", route.encode()),
+                (b":authority", self.address.encode()),
+                (b"te", b"trailers"),
+                (b"content-type", b"application/grpc"),
+                *self._metadata,
+            )
+        if self._make_metadata is not None:
+            return (*headers, *_metadata_headers(self._make_metadata()))
+        return headers
+
+    def locate(self, error: AnyError, method: str | None = None) -> AnyError:
+        """Say on `error` which worker it is about."""
+        error.task, error.address = self.task, self.address
+        error.method = method or error.method
+        return error
+
+
+def _metadata_headers(metadata: Metadata) -> Headers:
+    headers = []
+    for key, value in metadata.items() if isinstance(metadata, Mapping) else metadata:
+        try:
+            [(name, text)] = encode_metadata([(key.lower(), value)])
+        except (ValueError, TypeError):
+            break  # grpclib's error quotes the value, so it must not become our error's context
+        headers.append((name.encode(), text.encode()))
+    else:
+        return headers
+    raise InvalidArgument(
+        f"metadata {key!r} is invalid: a key is letters, digits and '_.-' and is not gRPC's own, "
+        "and a value is printable ASCII, or bytes if the key ends in '-bin'"
+    )
+
+
+class Scope:
+    """Calls on a channel that can be ended together. Stubs take it as their channel."""
+
+    def __init__(self, channel: Channel) -> None:
+        self.channel = channel
+        self.calls: set[_Call] = set()
+        self.make_error: Callable[[], Error] | None = None
+
+    def stub(self, stub_type: Callable[[grpclib.client.Channel], Stub]) -> Stub:
+        return stub_type(cast(grpclib.client.Channel, self))
+
+    def request(
+        self,
+        route: str,
+        cardinality: object,
+        request_type: object,
+        reply_type: type[Any],
+        *,
+        timeout: float | None = None,
+        deadline: Deadline | None = None,
+        metadata: Metadata | None = None,
+    ) -> _Call:
+        self.check()
+        headers = self.channel.headers(route)
+        if metadata:
+            headers = (*headers, *_metadata_headers(metadata))
+        if deadline is not None:
+            left = deadline.time_remaining()
+            timeout = left if timeout is None else min(timeout, left)
+        return _Call(self, route, headers, reply_type, timeout)
+
+    def check(self) -> None:
+        """Raise the reason why this scope was ended, if it was."""
+        if self.make_error is not None:
+            raise self.channel.locate(self.make_error())
+
+    def end(self, make_error: Callable[[], Error]) -> None:
+        """Fail the calls under way and all later ones. The first reason given stands."""
+        if self.make_error is None:
+            self.make_error = make_error
+            for call in self.calls:
+                call.fail(make_error())
+
+
+class _Call:
+    """One attempt of a unary RPC, in the form that the stubs drive."""
+
+    def __init__(
+        self,
+        scope: Scope,
+        route: str,
+        headers: Headers,
+        reply_type: type[Any],
+        timeout: float | None,
+    ) -> None:
+        self._scope = scope
+        self._route = route
+        self._headers = headers
+        self._reply_type = reply_type
+        self._started = time.perf_counter()
+        self._request: object = None
+        self._size = 0
+        self._connection: Connection | None = None
+        self._timer = None
+        loop = asyncio.get_running_loop()
+        self._exchange = Exchange(loop.create_future())
+        if timeout is not None:
+            # A second more, because the header's value is rounded down and our timer should win.
+            limit = encode_timeout(min(max(timeout, 0), 1e7) + 1)
+            self._headers = (*headers, (b"grpc-timeout", limit.encode()))
+            late = DeadlineExceeded(f"no reply within {timeout:g} s")
+            self._timer = loop.call_later(timeout, self.fail, late)
+
+    def fail(self, error: Error) -> None:
+        self._exchange.finish(error)
+        if self._connection is not None:
+            self._connection.wake_senders()
+
+    async def __aenter__(self) -> Self:
+        self._scope.calls.add(self)
+        return self
+
+    async def send_message(self, request: Any, *, end: bool) -> None:
+        self._request = request
+        try:
+            pieces = encode(request)
+        except EncodeError as error:
+            raise InvalidArgument(str(error)) from None
+        size = self._size = sum(map(len, pieces))
+        if size > MAX_MESSAGE_BYTES:
+            raise TooLarge(f"the request is {size} bytes, over the 2 GiB message limit")
+        prefix = MESSAGE_PREFIX.pack(0, size)
+        if size < _JOINED_BYTES:
+            pieces = [b"".join((prefix, *pieces))]
+        else:
+            pieces = [prefix, *filter(len, pieces)]
+        dialer = self._scope.channel.dialer
+        connection = dialer.current
+        if connection is None or not connection.accepts_calls:
+            connection = await dialer.dial(self._exchange.done)
+        if connection is not None:
+            self._connection = connection
+            await connection.send(self._exchange, self._headers, pieces)
+
+    async def recv_message(self) -> Any:
+        if (error := await self._exchange.done) is not None:
+            raise error
+        try:
+            return decode(self._reply_type, self._exchange.message())
+        except DecodeError as error:
+            raise Malformed(f"the reply is garbled: {error}") from None
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self._scope.calls.remove(self)
+        if self._timer is not None:
+            self._timer.cancel()
+        if self._connection is not None:
+            self._connection.release(self._exchange)
+        channel = self._scope.channel
+        if isinstance(error, Error):
+            channel.locate(error, self._method).attempts = attempt_number.get()
+        if channel.on_attempt is not None:
+            self._report(channel.on_attempt, error)
+        if error is not None:
+            # The error's traceback reaches this call, which must not keep half a tensor alive.
+            del self._exchange, self._request
+
+    @property
+    def _method(self) -> str:
+        return self._route.rpartition("/")[2]
+
+    def _report(self, hook: Callable[[Attempt], object], error: BaseException | None) -> None:
+        attempt = Attempt(
+            method=self._method,
+            address=self._scope.channel.address,
+            task=self._scope.channel.task,
+            number=attempt_number.get(),
+            request_id=getattr(self._request, "request_id", 0),
+            step_id=getattr(self._request, "step_id", 0),
+            seconds=time.perf_counter() - self._started,
+            bytes_sent=self._size,
+            bytes_received=self._exchange.size - self._exchange.missing,
+            error=error,
+        )
+        try:
+            hook(attempt)
+        except Exception:
+            _log.exception("the on_attempt hook failed")

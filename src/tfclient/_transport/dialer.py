@@ -1,0 +1,98 @@
+"""Keeps one live connection to an address: connects, reconnects and notices silence."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+import logging
+from ssl import SSLContext
+
+from tfclient._transport.address import Address
+from tfclient._transport.internals import Connection
+from tfclient._transport.status import connection_failed, from_connect_failure
+from tfclient.errors import Closed, Error
+
+HANDSHAKE_SECONDS = 5.0
+PROBE_SECONDS = 1.0
+SILENT_PROBES = 10
+
+_log = logging.getLogger("tfclient")
+
+
+class Dialer:
+    """All callers share its connection, and its attempt to make one."""
+
+    def __init__(self, address: Address, tls: SSLContext | None) -> None:
+        self.address = address
+        self.current: Connection | None = None
+        self.failure: Error | None = None  # why the latest attempt to connect failed
+        self._tls = tls
+        self._dialing: asyncio.Task[Connection | Error] | None = None
+        self._watched: dict[Connection, asyncio.TimerHandle] = {}
+        self._closed = False
+
+    async def dial(self, abandoned: asyncio.Future[Error | None]) -> Connection | None:
+        """A new connection, or None if `abandoned` finishes first."""
+        if self._closed:
+            raise Closed("the connection is closed")
+        if self._dialing is None or self._dialing.done():
+            self._dialing = asyncio.create_task(self._dial())
+        dialing = self._dialing
+        await asyncio.wait((dialing, abandoned), return_when=asyncio.FIRST_COMPLETED)
+        if abandoned.done():
+            return None
+        outcome = Closed("the connection is closed") if dialing.cancelled() else dialing.result()
+        if isinstance(outcome, Error):
+            raise copy.copy(outcome)
+        return outcome
+
+    async def aclose(self) -> None:
+        self._closed = True
+        if self._dialing is not None:
+            self._dialing.cancel()
+            await asyncio.wait([self._dialing])
+        for connection in list(self._watched):
+            connection.abort(lambda: Closed("the connection is closed"))
+            await connection.closed
+
+    async def _dial(self) -> Connection | Error:
+        connection = None
+        try:
+            async with asyncio.timeout(HANDSHAKE_SECONDS):
+                _, connection = await asyncio.get_running_loop().create_connection(
+                    Connection, *self.address, ssl=self._tls
+                )
+                self._watch(connection, connection.reads, 0)
+                connection.closed.add_done_callback(lambda _: self._forget(connection))
+                self.failure = await asyncio.shield(connection.greeted)
+        except OSError as error:
+            self.failure = from_connect_failure(error)
+        if self.failure is None:
+            assert connection is not None
+            self.current = connection
+            _log.debug("connected to %s", self.address)
+            return connection
+        if connection is not None:
+            connection.abort(lambda: Closed("the connection is closed"))
+        if getattr(self.failure, "sent", False):
+            self.failure = connection_failed(
+                "cannot connect: the peer closed the connection before greeting", sent=False
+            )
+        return self.failure
+
+    def _forget(self, connection: Connection) -> None:
+        self._watched.pop(connection).cancel()
+
+    def _watch(self, connection: Connection, reads: int, unanswered: int) -> None:
+        # Counting probes, not seconds, keeps a stalled event loop from blaming the peer.
+        if connection.reads != reads or not connection.exchanges:
+            unanswered = 0
+        elif unanswered < SILENT_PROBES:
+            connection.probe()
+            unanswered += 1
+        else:
+            cause = f"the worker was silent for {SILENT_PROBES * PROBE_SECONDS:g} s"
+            connection.abort(lambda: connection_failed(cause, sent=True))
+        self._watched[connection] = asyncio.get_running_loop().call_later(
+            PROBE_SECONDS, self._watch, connection, connection.reads, unanswered
+        )

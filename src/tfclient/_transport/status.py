@@ -1,0 +1,104 @@
+"""The one place where a failed call becomes a tfclient error."""
+
+from __future__ import annotations
+
+import os
+import re
+import ssl
+
+from tfclient._graphs.namespace import user_names
+from tfclient.errors import (
+    Aborted,
+    Allocation,
+    Cancelled,
+    ConnectionFailed,
+    Error,
+    OutOfMemory,
+    ResourceExhausted,
+    StatusError,
+    Unavailable,
+    Unknown,
+)
+
+_ERROR_BY_CODE = {kind.code: kind for kind in StatusError.__subclasses__()}
+_DUPLICATE = "request was received twice"
+_OVERLOADED = "Too many pending requests for this server"
+
+# The log tail quotes unrelated steps, and a duplicate's error quotes the request with its feeds.
+_LOG_TAIL = re.compile(r"(=+\s*)?Recent warning and error logs:.*", re.DOTALL)
+_NOISE = re.compile(
+    rf"(?<={_DUPLICATE}).*|Additional GRPC error information.*|Hint: If you want to see.*"
+    r"|Current usage from device.*|\[_Derived_\]|\[\[.*?\]\]|\[type\.googleapis\.com/.*?'\]"
+    r"|\{\{function_node \S+\}\}",
+    re.DOTALL,
+)
+_NODE = re.compile(r"\{\{node (\S+?)\}\}|\[\[(?:node )?([\w.][\w./>-]*)\]\]")
+_USAGE = re.compile(
+    r"Current usage from device: (?P<device>[^,\s]+)"
+    r"|(?P<size>[\d.]+)(?P<unit>[KMGTPE]i)?B from (?P<node>\S+)(?=\n)"
+)
+_UNITS = [None, "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]
+
+
+def from_status(code: int, text: str) -> StatusError:
+    """The error for a status that a worker sent, with its text cut down to the cause."""
+    if text == _OVERLOADED:
+        return connection_failed("the worker has too many pending requests", sent=False)
+    text = user_names(_LOG_TAIL.sub("", text))
+    named = _NODE.search(text)
+    node = named and (named[1] or named[2])
+    cause = _NODE.sub(lambda match: match[1] or "", _NOISE.sub("", text))
+    message = " ".join(cause.split()) or f"the worker answered with status {code}"
+    if code == ResourceExhausted.code and "OOM when allocating" in text:
+        error = OutOfMemory(message, node=node)
+        error.allocations = _allocations(text)
+        return error
+    return _ERROR_BY_CODE.get(code, Unknown)(message, node=node)
+
+
+def _allocations(text: str) -> list[Allocation]:
+    device, found = "", []
+    for match in _USAGE.finditer(text):
+        if match["device"]:
+            device = match["device"]
+        else:
+            size = float(match["size"]) * 1024 ** _UNITS.index(match["unit"])
+            found.append(Allocation(match["node"], round(size), device))
+    return sorted(found, key=lambda allocation: -allocation.bytes)
+
+
+def connection_failed(cause: str, *, sent: bool) -> ConnectionFailed:
+    """The error for a fault of the link, which is the only kind that is retried."""
+    error = ConnectionFailed(cause)
+    error.sent = sent
+    return error
+
+
+def from_connect_failure(error: OSError) -> Error:
+    """The error for a connection that could not be made."""
+    if isinstance(error, ssl.SSLError) and not isinstance(error, ssl.SSLEOFError):
+        return Unavailable(f"TLS handshake failed: {error}")
+    if isinstance(error, ConnectionError) and error.errno:
+        cause = os.strerror(error.errno)
+    else:
+        cause = error.strerror or str(error) or "no answer in time"
+    return connection_failed(f"cannot connect: {cause}", sent=False)
+
+
+def is_duplicate(error: Error) -> bool:
+    """Whether the worker had already taken a request with this id."""
+    return isinstance(error, Aborted) and _DUPLICATE in error.message
+
+
+def is_cancellation(error: Error) -> bool:
+    """Whether the worker stopped the step because one of its calls was dropped or cleaned up."""
+    return isinstance(error, Cancelled) or (
+        isinstance(error, Aborted) and re.match(r"(Step|Cleanup) -?\d+", error.message) is not None
+    )
+
+
+def may_be_restart(error: Error) -> bool:
+    """Whether a restarted worker would answer this way."""
+    return isinstance(error, Aborted) and (
+        "Session handle is not found" in error.message or "device incarnation" in error.message
+    )
