@@ -67,6 +67,14 @@ def uses_rendezvous(op_names: Iterable[str]) -> bool:
     )
 
 
+def uses_step_resources(op_names: Iterable[str]) -> bool:
+    """Tell whether any of the ops may make a resource that lives as long as its step."""
+    return any(
+        op.startswith((*_PER_STEP_FAMILIES, "TemporaryVariable")) or ops.signature(op) is None
+        for op in op_names
+    )
+
+
 def _effect(op: str) -> Effects:
     signature = ops.signature(op)
     if signature is None or op in _UNMARKED_WRITERS:

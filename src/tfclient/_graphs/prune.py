@@ -15,6 +15,7 @@ from tfclient._graphs.effects import (
     Effects,
     effects_of,
     uses_rendezvous,
+    uses_step_resources,
 )
 from tfclient._graphs.functions import may_name_functions
 from tfclient._graphs.index import PLACEHOLDERS, GraphIndex, Output
@@ -63,6 +64,7 @@ class Subgraph:
         has_ref_variables: Whether the source graph has legacy variables, whose buffers change
             under the tensors that were read from them.
         uses_rendezvous: Whether the graph itself sends, receives or runs collectives.
+        uses_step_resources: Whether it keeps resources that the worker files under the step's id.
     """
 
     graph_def: schema.GraphDef
@@ -73,6 +75,7 @@ class Subgraph:
     may_be_dead: bool
     has_ref_variables: bool
     uses_rendezvous: bool
+    uses_step_resources: bool
 
 
 def as_names(names: Names) -> list[str]:
@@ -136,6 +139,7 @@ def prune(
         may_be_dead=not top_level_ops.isdisjoint(DEAD_TENSOR_SOURCES),
         has_ref_variables=not graph.op_names.isdisjoint(REF_VARIABLES),
         uses_rendezvous=uses_rendezvous(all_ops),
+        uses_step_resources=uses_step_resources(all_ops),
     )
 
 

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 
 from tfclient import errors
-from tfclient.proto import ConfigProto, ConfigProtoExperimental, RpcOptions
+from tfclient.proto import ConfigProto, ConfigProtoExperimental, RPCOptions
 
 _TASK = re.compile(r"/?job:([A-Za-z]\w*)(?:/replica:0)?/task:(\d{1,9})", re.ASCII)
 _INT32_MAX = 2**31 - 1
@@ -72,7 +72,7 @@ class ServerConfig:
             device_count={"CPU": self.cpu_devices} if self.cpu_devices else {},
             intra_op_parallelism_threads=self.intra_op_threads,
             inter_op_parallelism_threads=self.inter_op_threads,
-            rpc_options=RpcOptions(cache_rpc_response=self.cache_rpc_response),
+            rpc_options=RPCOptions(cache_rpc_response=self.cache_rpc_response),
             experimental=ConfigProtoExperimental(
                 collective_group_leader=self.collective_group_leader or "",
                 recv_buf_max_chunk=self.recv_buf_max_chunk,

@@ -1,0 +1,44 @@
+"""One wired form of a graph, registered on the worker."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from tfclient._client.remote import RemoteSession
+from tfclient._client.result_table import ResultTable
+from tfclient._graphs.prune import Subgraph
+from tfclient._graphs.wiring.step import StepWiring
+
+
+class Registration:
+    """A graph handle that is deregistered when its graph is closed and its last step has ended."""
+
+    def __init__(
+        self,
+        session: RemoteSession,
+        table: ResultTable,
+        subgraph: Subgraph,
+        wiring: StepWiring,
+        handle: str,
+    ) -> None:
+        self.session = session
+        self.table = table
+        self.wiring = wiring
+        self.handle = handle
+        self.effects = subgraph.effects
+        self.leaves_nothing = not (subgraph.uses_rendezvous or subgraph.uses_step_resources)
+        self._steps = 0
+        self._closed = False
+
+    def hold(self) -> None:
+        self._steps += 1
+
+    def let_go(self) -> None:
+        self._steps -= 1
+        if self._closed and not self._steps and self.session.scope.make_error is None:
+            self.session.endpoint.chores.add(partial(self.session.deregister, self.handle))
+
+    async def aclose(self) -> None:
+        self._closed = True
+        if not self._steps and self.session.scope.make_error is None:
+            await self.session.deregister(self.handle)

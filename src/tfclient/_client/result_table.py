@@ -1,0 +1,256 @@
+"""The table on the worker in which each step files its outputs until the client has them.
+
+It is the one means of recovery. All that looks into it runs under step ids of its own, so a cut
+during a look harms no step, and any look can be repeated.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+import time
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfclient._client.endpoint import new_id
+from tfclient._client.lifetime import all_of, cancel_all, start_task
+from tfclient._client.receiving import receive
+from tfclient._client.remote import RemoteSession
+from tfclient._graphs.wiring import table
+from tfclient._graphs.wiring.bundle import Bundle
+from tfclient._graphs.wiring.table import TableGraph
+from tfclient._transport.retry import RetryPolicy
+from tfclient._values.tensors import from_numpy, to_numpy
+from tfclient.errors import ConnectionFailed, Error, Malformed, NotFound, StatusError
+from tfclient.proto import DataType, NamedTensorProto, RecvTensorRequest, RunGraphResponse
+
+_SWEEP_AT_KEYS = 256
+_SWEEP_AT_BYTES = 4 << 20
+_SWEEP_AFTER_SECONDS = 0.05
+_RETRY_SWEEP_SECONDS = 1.0
+_ONCE = RetryPolicy(patience=0)
+
+Registered = tuple[str, TableGraph]
+
+
+def integer_feed(key: str, value: int | Sequence[int]) -> NamedTensorProto:
+    return NamedTensorProto(key, from_numpy(np.array(value, np.int64), DataType.DT_INT64))
+
+
+def received(reply: RunGraphResponse, keys: Sequence[str]) -> list[NDArray[Any]]:
+    """The tensors of a reply, in the order of `keys`."""
+    tensors = {named.name: named.tensor for named in reply.recv}
+    ordered = [tensor for key in keys if (tensor := tensors.get(key)) is not None]
+    if len(ordered) < len(keys):
+        raise Malformed("the reply lacks an output that was asked for", method="RunGraph")
+    return [to_numpy(tensor) for tensor in ordered]
+
+
+class ResultTable:
+    """Hands out keys, reads entries, and sweeps away in batches those that nobody needs.
+
+    Each method that asks the worker makes one attempt, and can be called again after a cut.
+    """
+
+    def __init__(self, session: RemoteSession) -> None:
+        self._session = session
+        self._graphs: dict[object, asyncio.Task[Registered]] = {}
+        self._next_key = 1
+        self._wanted: set[int] = set()
+        self._unwanted: set[int] = set()
+        self._unwanted_bytes = 0
+        self._abandoned_at: float | None = None
+        self._askers: list[asyncio.Future[set[int] | Error]] = []
+        self._sweeping: asyncio.Task[None] | None = None
+        self._sweep_due = False
+        self._timer: asyncio.TimerHandle | None = None
+
+    async def open(self) -> None:
+        """Register the sweeper. While a session has a graph, the worker keeps its kernels."""
+        await self._sweeper()
+
+    async def aclose(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        await cancel_all([*self._graphs.values(), *filter(None, [self._sweeping])])
+
+    def reserve(self, count: int) -> range:
+        keys = range(self._next_key, self._next_key + count)
+        self._next_key = keys.stop
+        self._wanted.update(keys)
+        return keys
+
+    def release(self, keys: Iterable[int], size: int = 0, *, running: bool = False) -> None:
+        """Let entries of `size` bytes go. A step that may be `running` can yet file them."""
+        self._wanted.difference_update(keys)
+        self._unwanted.update(keys)
+        self._unwanted_bytes += size
+        if running:
+            self._abandoned_at = time.monotonic()
+        if len(self._unwanted) >= _SWEEP_AT_KEYS or self._unwanted_bytes >= _SWEEP_AT_BYTES:
+            self._sweep_now()
+        else:
+            self._sweep_within(_SWEEP_AFTER_SECONDS)
+
+    async def keys(self) -> set[int]:
+        """The keys in the table, as of a moment after this call. Callers share one RPC."""
+        self._session.scope.check()
+        answer: asyncio.Future[set[int] | Error] = asyncio.get_running_loop().create_future()
+        self._askers.append(answer)
+        self._sweep_now()
+        if isinstance(keys := await answer, Error):
+            raise copy.copy(keys)
+        return keys
+
+    async def is_running(self, ticket: int) -> bool:
+        """Whether the step that filed `ticket` is still running."""
+        pulse = await self._registered("pulse", partial(table.pulse, self._session.site))
+        try:
+            await self._look(pulse, ticket)
+        except NotFound:
+            return False
+        return True
+
+    async def failure(self, step_id: int) -> StatusError | None:
+        """The error that ended a step, which any graph run under its id gets too."""
+        try:
+            await self._run(await self._sweeper(), step_id, [])
+        except ConnectionFailed:
+            raise
+        except StatusError as error:
+            self._session.scope.check()
+            return error
+        return None
+
+    async def read_packed(self, key: int, bundle: Bundle) -> list[NDArray[Any]]:
+        """An entry's header and parcels, as the step's own reply had them."""
+        reader = await self._reader(bundle)
+        step_id = self._session.step_ids.adopt(new_id())
+        try:
+            return await self._run(reader, step_id, key, len(bundle.packed_dtypes))
+        finally:
+            self._session.step_ids.discard(step_id)
+
+    async def read_large(
+        self, key: int, bundle: Bundle, indices: Sequence[int], into: list[NDArray[Any] | None]
+    ) -> None:
+        """Receive those of an entry's outputs at `indices` that are still missing from `into`."""
+        session, reader = self._session, await self._reader(bundle)
+        output_keys = reader[1].output_keys[len(bundle.packed_dtypes) :]
+        step_id = session.step_ids.adopt(new_id())
+
+        async def fill(index: int) -> None:
+            request = RecvTensorRequest(step_id, output_keys[index], request_id=new_id())
+            into[index] = await receive(session.endpoint, session.stub.recv_tensor, request, _ONCE)
+
+        missing = [fill(index) for index in indices if into[index] is None]
+        try:
+            await all_of(self._run(reader, step_id, key, 0), *missing)
+        except BaseException:
+            session.step_ids.discard(step_id, running=True)
+            raise
+        session.step_ids.discard(step_id)
+
+    async def _sweeper(self) -> Registered:
+        return await self._registered("sweeper", partial(table.sweeper, self._session.site))
+
+    async def _reader(self, bundle: Bundle) -> Registered:
+        dtypes = (*bundle.packed_dtypes, *bundle.dtypes)
+        return await self._registered(dtypes, partial(table.reader, self._session.site, dtypes))
+
+    async def _registered(self, name: object, build: Callable[[], TableGraph]) -> Registered:
+        async def register() -> Registered:
+            graph = build()
+            return await self._session.register(graph.graph), graph
+
+        self._session.scope.check()
+        task = self._graphs.get(name)
+        if task is None or (task.done() and task.exception() is not None):
+            task = self._graphs[name] = start_task(register())
+        if not task.done():
+            await asyncio.wait([task])
+            self._session.scope.check()
+        return task.result()
+
+    async def _run(
+        self,
+        registered: Registered,
+        step_id: int,
+        feed: int | Sequence[int],
+        outputs: int | None = None,
+    ) -> list[NDArray[Any]]:
+        handle, graph = registered
+        keys = graph.output_keys[:outputs]
+        feeds = [integer_feed(graph.feed_key, feed)]
+        request = self._session.run_request(handle, step_id, feeds, keys)
+        return received(await self._session.run_graph(request), keys)
+
+    async def _look(self, registered: Registered, feed: int | Sequence[int]) -> NDArray[Any]:
+        step_ids = self._session.step_ids
+        step_id = step_ids.reusable()
+        try:
+            [output] = await self._run(registered, step_id, feed)
+        except BaseException:
+            step_ids.discard(step_id)
+            raise
+        step_ids.give_back(step_id)
+        return output
+
+    def _sweep_within(self, seconds: float) -> None:
+        loop = asyncio.get_running_loop()
+        if self._timer is not None:
+            if self._timer.when() <= loop.time() + seconds:
+                return
+            self._timer.cancel()
+        if self._session.scope.make_error is None:
+            self._timer = loop.call_later(seconds, self._sweep_now)
+
+    def _sweep_now(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+        self._sweep_due = True
+        if self._sweeping is None and self._session.scope.make_error is None:
+            self._sweeping = asyncio.create_task(self._sweep_while_due())
+            self._sweeping.add_done_callback(self._swept)
+
+    async def _sweep_while_due(self) -> None:
+        while self._sweep_due:
+            self._sweep_due = False
+            asked = len(self._askers)
+            unwanted, self._unwanted, self._unwanted_bytes = self._unwanted, set(), 0
+            outcome: set[int] | Error
+            try:
+                outcome = set((await self._look(await self._sweeper(), list(unwanted))).tolist())
+            except Error as error:
+                outcome = error
+                self._unwanted |= unwanted
+                self._sweep_within(_RETRY_SWEEP_SECONDS)
+            else:
+                self._plan_next_sweep(outcome)
+            self._answer(asked, outcome)
+
+    def _plan_next_sweep(self, keys: set[int]) -> None:
+        if strays := keys - self._wanted - self._unwanted:
+            self._unwanted |= strays
+            self._sweep_due = True
+        elif self._abandoned_at is not None:
+            # An abandoned step may file its result at any time, so look again ever more rarely.
+            self._sweep_within(max(time.monotonic() - self._abandoned_at, _SWEEP_AFTER_SECONDS))
+
+    def _swept(self, task: asyncio.Task[None]) -> None:
+        self._sweeping = None
+        if (make_error := self._session.scope.make_error) is not None:
+            self._answer(len(self._askers), make_error())
+        elif self._sweep_due and not task.cancelled():
+            self._sweep_now()
+
+    def _answer(self, count: int, outcome: set[int] | Error) -> None:
+        for asker in self._askers[:count]:
+            if not asker.done():
+                asker.set_result(outcome)
+        del self._askers[:count]

@@ -1,0 +1,119 @@
+"""A session's step ids, and the cleaning up that each is owed."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import deque
+from contextlib import suppress
+from functools import partial
+
+from tfclient._client.chores import Chores
+from tfclient._client.endpoint import Endpoint, new_id
+from tfclient.errors import Error, InvalidArgument
+from tfclient.proto import CleanupGraphRequest, RunGraphRequest
+
+# The worker frees a step's own resources just after it replies, so an id rests before reuse.
+_RESTING_IDS = 8
+_SECOND_CLEANUP_SECONDS = 1.5
+
+
+class StepIds:
+    """An id whose step left nothing behind is used again, which saves a call for each step."""
+
+    def __init__(self, endpoint: Endpoint, session_handle: str) -> None:
+        self._endpoint = endpoint
+        self._session_handle = session_handle
+        self._chores = Chores()
+        self._idle: deque[int] = deque()
+        self._owed: set[int] = set()
+        self._partial: set[int] = set()
+        self._abandoned: set[int] = set()
+        self._claims: set[tuple[int, str]] = set()
+        self._timer: asyncio.TimerHandle | None = None
+        self._closed = False
+
+    def reusable(self) -> int:
+        return self._idle.popleft() if len(self._idle) > _RESTING_IDS else self.adopt(new_id())
+
+    def adopt(self, step_id: int, *, durable: bool = False) -> int:
+        """Take on an id, which is cleaned up when the session closes if not before."""
+        self._owed.add(step_id)
+        if durable:
+            self._partial.add(step_id)
+        return step_id
+
+    def claim(self, step_id: int, wiring_label: str) -> None:
+        """Keep two runs of one graph under a caller's id from taking each other's tensors."""
+        if (step_id, wiring_label) in self._claims:
+            raise InvalidArgument(
+                f"this graph is running, or did not finish, under step id {step_id}; use another"
+            )
+        self._claims.add((step_id, wiring_label))
+
+    def unclaim(self, step_id: int, wiring_label: str) -> None:
+        self._claims.discard((step_id, wiring_label))
+
+    def give_back(self, step_id: int) -> None:
+        """Return a reusable id. Its step ended well, and all that it sent was received."""
+        self._idle.append(step_id)
+
+    def discard(self, step_id: int, *, running: bool = False) -> None:
+        """Clean up a step in the background."""
+        if not self._closed:
+            self._chores.add(partial(self.clean, step_id, running=running))
+
+    async def clean(self, step_id: int, *, running: bool = False) -> None:
+        """Free a step's tensors, and cancel it if it may be `running`."""
+        if running:
+            self._clean_again_later(step_id)
+        cleanup = CleanupGraphRequest(step_id=step_id)
+        call, stub = self._endpoint.call, self._endpoint.stub
+        if step_id in self._partial:
+            if running:
+                await call(stub.cleanup_graph, cleanup)
+            await self._end_partial_run(step_id)
+        await call(stub.cleanup_graph, cleanup)
+        self._owed.discard(step_id)
+
+    async def aclose(self) -> None:
+        self.forget()
+        await self._chores.drop()
+        for step_id in self._owed | self._abandoned:
+            self._chores.add(partial(self.clean, step_id, running=True))
+        await self._chores.finish()
+
+    def forget(self) -> None:
+        self._closed = True
+        if self._timer is not None:
+            self._timer.cancel()
+
+    async def _end_partial_run(self, step_id: int) -> None:
+        # With no graph handle this can end a partial run, but never start one.
+        request = RunGraphRequest(
+            session_handle=self._session_handle,
+            create_worker_session_called=True,
+            step_id=step_id,
+            is_partial=True,
+            is_last_partial_run=True,
+        )
+        with suppress(Error):  # It repeats the step's own failure.
+            await self._endpoint.call(self._endpoint.stub.run_graph, request)
+        self._partial.discard(step_id)
+
+    def _clean_again_later(self, step_id: int) -> None:
+        """A cleanup can overtake the RunGraph that it is for, on another thread or connection."""
+        if self._closed:
+            return
+        self._abandoned.add(step_id)
+        if self._timer is None:
+            loop = asyncio.get_running_loop()
+            self._timer = loop.call_later(_SECOND_CLEANUP_SECONDS, self._clean_again, {step_id})
+
+    def _clean_again(self, due: set[int]) -> None:
+        self._timer = None
+        self._abandoned -= due
+        for step_id in due:
+            self.discard(self.adopt(step_id))
+        if self._abandoned:
+            loop, waiting = asyncio.get_running_loop(), set(self._abandoned)
+            self._timer = loop.call_later(_SECOND_CLEANUP_SECONDS, self._clean_again, waiting)

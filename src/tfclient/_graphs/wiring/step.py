@@ -1,0 +1,171 @@
+"""Turns a pruned graph into one that a worker can run for us.
+
+Each run is fed a fresh ticket, and files entries in the result table under keys counted from it:
+
+| Key | Entry |
+|---|---|
+| ticket | From the start: a handle that is valid for exactly as long as the step runs |
+| ticket + 1 | Once all is done: the bundle of all outputs, or an empty one when streaming |
+| ticket + 2 + i | When streaming: the bundle of output i, as soon as it is ready |
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from tfclient._graphs import schema
+from tfclient._graphs.builder import Tensor
+from tfclient._graphs.namespace import Namespace
+from tfclient._graphs.placement import place
+from tfclient._graphs.prune import Subgraph, TensorSpec
+from tfclient._graphs.wiring.bundle import PLAIN_DTYPES, Bundle
+from tfclient._graphs.wiring.wires import Site, Wires
+from tfclient.proto import DataType
+
+RESULT_SLOT = 1
+FIRST_STREAMED_SLOT = 2
+
+
+@dataclass(frozen=True)
+class StepWiring:
+    """The keys and formats of a wired graph."""
+
+    label: str
+    ticket_key: str
+    feed_keys: list[str]
+    result: Bundle
+    result_keys: list[str]
+    streamed: list[Bundle]
+
+    @property
+    def slots(self) -> int:
+        return FIRST_STREAMED_SLOT + len(self.streamed)
+
+
+def _wires(subgraph: Subgraph, site: Site, streaming: bool) -> Wires:
+    traits = subgraph.may_be_dead, subgraph.has_ref_variables, streaming
+    return Wires(site, subgraph.feeds, subgraph.fetches, subgraph.targets, traits)
+
+
+def streamed_keys(subgraph: Subgraph, site: Site) -> list[str]:
+    """The rendezvous key on which each output is sent when streaming."""
+    wires = _wires(subgraph, site, streaming=True)
+    return [str(wires.key(f"output{index}")) for index in range(len(subgraph.fetches))]
+
+
+def wire_step(
+    subgraph: Subgraph,
+    site: Site,
+    namespace: Namespace,
+    *,
+    devices: Sequence[str],
+    default_device: str,
+    streaming: bool,
+) -> tuple[bytes, StepWiring]:
+    """The serialised graph to register, and how to talk to it."""
+    graph_def = schema.GraphDef()
+    graph_def.CopyFrom(subgraph.graph_def)
+    place(graph_def, devices, default_device)
+    wires = _wires(subgraph, site, streaming)
+    step = _StepWires(wires, subgraph, namespace.admit(graph_def))
+    with wires.device(site.device):
+        wiring = step.build(graph_def, streaming)
+    # Concatenated messages merge, and ours goes first so that the user's versions stand.
+    return wires.SerializeToString() + graph_def.SerializeToString(), wiring
+
+
+class _StepWires:
+    def __init__(self, wires: Wires, subgraph: Subgraph, renamed: Mapping[str, str]) -> None:
+        self._wires = wires
+        self._subgraph = subgraph
+        self._renamed = renamed
+
+    def build(self, graph_def: schema.GraphDef, streaming: bool) -> StepWiring:
+        wires, subgraph = self._wires, self._subgraph
+        feed_keys = self._connect_feeds(graph_def)
+        self._ticket, ticket_key = wires.receive("ticket", DataType.DT_INT64)
+        # A TensorArray is freed when its step ends, however it ends.
+        pulse = wires.op("TensorArrayV3", wires.constant(0, "int32"), dtype=DataType.DT_FLOAT)
+        wires.store(self._ticket, list(pulse.outputs))
+
+        outputs = [self._output(fetch) for fetch in subgraph.fetches]
+        finished = [wires.tensor(self._node(name), DataType.DT_FLOAT) for name in subgraph.targets]
+        streamed = []
+        if streaming:
+            for index, output in enumerate(outputs):
+                bundle, _, stored = self._store(FIRST_STREAMED_SLOT + index, [output], [])
+                # Too large a tensor would crash some workers, so it is sent as a dead one.
+                fits = bundle.fits_a_message(wires, output)
+                sendable = wires.op("Switch", output, fits, after=[stored]).output(1)
+                wires.offer(f"output{index}", sendable)
+                streamed.append(bundle)
+                finished.append(stored)
+            outputs = []
+        result, packed, stored = self._store(RESULT_SLOT, outputs, finished)
+        self._watch_for_cleanup(stored)
+        result_keys = [wires.offer(f"result{i}", part) for i, part in enumerate(packed)]
+        return StepWiring(wires.label, ticket_key, feed_keys, result, result_keys, streamed)
+
+    def _node(self, name: str) -> str:
+        return self._renamed.get(name, name)
+
+    def _connect_feeds(self, graph_def: schema.GraphDef) -> list[str]:
+        sources, keys = {}, []
+        for index, feed in enumerate(self._subgraph.feeds):
+            received, key = self._wires.receive(f"feed{index}", feed.dtype)
+            sources[self._node(feed.source.rpartition(":")[0])] = received
+            keys.append(key)
+        for node in graph_def.node if sources else ():
+            if (source := sources.get(node.name)) is not None:
+                node.op = "Identity"
+                node.input.insert(0, source.name)
+                node.attr.clear()
+                node.attr["T"].type = source.dtype
+        return keys
+
+    def _output(self, fetch: TensorSpec) -> Tensor:
+        node, _, index = fetch.source.rpartition(":")
+        output = self._wires.tensor(f"{self._node(node)}:{index}", fetch.dtype)
+        if not self._subgraph.has_ref_variables:
+            return output
+        # It may share a reference variable's buffer, which later steps change in place.
+        if fetch.dtype == DataType.DT_STRING:
+            return self._wires.op("DeepCopy", output)
+        if fetch.dtype in PLAIN_DTYPES:
+            return self._wires.op("Snapshot", output)
+        # Copy takes any other dtype, but copies only when it names a debugger to copy for.
+        return self._wires.op("Copy", output, debug_ops_spec=["DebugIdentity;none;0"])
+
+    def _store(
+        self, slot: int, outputs: list[Tensor], after: list[Tensor]
+    ) -> tuple[Bundle, list[Tensor], Tensor]:
+        wires, may_be_dead = self._wires, self._subgraph.may_be_dead
+        dead = []
+        if may_be_dead:
+            merges = [self._or_empty(output) for output in outputs]
+            outputs, dead = merges, [merge.output(1) for merge in merges]
+            after = [wires.op("ControlTrigger", after=after)] if after else []
+        bundle = Bundle([output.dtype for output in outputs], may_be_dead=may_be_dead)
+        key = wires.op("AddV2", self._ticket, wires.integers(slot))
+        packed = bundle.pack(wires, key, outputs, dead)
+        return bundle, packed, wires.store(key, [*packed, *outputs], *after)
+
+    def _or_empty(self, output: Tensor) -> Tensor:
+        """A Merge that gives the output if it is alive, and an empty tensor if it is dead."""
+        wires = self._wires
+        # Merge takes the first live input, so the stand-in must come second. Pairing the output
+        # with the ticket keeps constant folding from splitting it off its trigger.
+        output = wires.op("IdentityN", [output, self._ticket])
+        settled = wires.op("ControlTrigger", after=[output])
+        empty = wires.op("Identity", wires.constant([], output.dtype), after=[settled])
+        return wires.op("Merge", [output, empty])
+
+    def _watch_for_cleanup(self, last: Tensor) -> None:
+        """Keep a receive pending to the end, so that CleanupGraph cancels the step.
+
+        The worker misses a cancelled call if it comes just before the step starts.
+        """
+        key = self._wires.key("finished")
+        self._wires.recv(key, DataType.DT_INT64)
+        self._wires.send(self._wires.op("Identity", self._ticket, after=[last]), key)

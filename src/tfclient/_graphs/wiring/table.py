@@ -1,0 +1,56 @@
+"""The small graphs that look after a session's result table."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tfclient._graphs.wiring.wires import Site, Wires
+from tfclient.proto import DataType
+
+
+class TableGraph(NamedTuple):
+    """A serialised graph with one int64 feed."""
+
+    graph: bytes
+    feed_key: str
+    output_keys: list[str]
+
+
+def _finish(wires: Wires, feed_key: str, output_keys: list[str]) -> TableGraph:
+    return TableGraph(wires.SerializeToString(), feed_key, output_keys)
+
+
+def sweeper(site: Site) -> TableGraph:
+    """Removes the fed keys, and gives those that remain."""
+    wires = Wires(site, "sweeper")
+    with wires.device(site.device):
+        unwanted, feed_key = wires.receive("unwanted", DataType.DT_INT64)
+        removed = wires.op("LookupTableRemoveV2", wires.table, unwanted)
+        keys = wires.op(
+            "LookupTableExportV2",
+            wires.table,
+            after=[removed],
+            Tkeys=DataType.DT_INT64,
+            Tvalues=DataType.DT_VARIANT,
+        )
+        return _finish(wires, feed_key, [wires.offer("keys", keys)])
+
+
+def pulse(site: Site) -> TableGraph:
+    """Succeeds while the step with the fed ticket runs, and fails with NOT_FOUND afterwards."""
+    wires = Wires(site, "pulse")
+    with wires.device(site.device):
+        ticket, feed_key = wires.receive("ticket", DataType.DT_INT64)
+        handle, flow = wires.load(ticket, [DataType.DT_RESOURCE, DataType.DT_FLOAT])
+        size = wires.op("TensorArraySizeV3", handle, flow)
+        return _finish(wires, feed_key, [wires.offer("size", size)])
+
+
+def reader(site: Site, dtypes: Sequence[DataType]) -> TableGraph:
+    """Sends each component of the entry with the fed key."""
+    wires = Wires(site, "reader", *dtypes)
+    with wires.device(site.device):
+        key, feed_key = wires.receive("key", DataType.DT_INT64)
+        components = enumerate(wires.load(key, list(dtypes)))
+        return _finish(wires, feed_key, [wires.offer(str(i), part) for i, part in components])

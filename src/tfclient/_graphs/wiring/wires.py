@@ -1,0 +1,75 @@
+"""What all wiring shares: names, rendezvous keys and the session's result table."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tfclient._graphs.builder import GraphBuilder, Tensor
+from tfclient._graphs.namespace import WIRING_PREFIX
+from tfclient._values.names import RendezvousKey
+from tfclient.proto import DataType
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where wiring runs: a worker's CPU, in one incarnation, for one session."""
+
+    device: str
+    incarnation: int
+    session_token: str
+
+
+class Wires(GraphBuilder):
+    """A builder whose names follow from `identity`, which must fix every node's definition.
+
+    The worker caches stateful kernels by name until the session ends. Such names never run the
+    wrong kernel, and registering the same thing again does not grow the cache.
+    """
+
+    def __init__(self, site: Site, *identity: object) -> None:
+        self.site = site
+        self.label = hashlib.blake2s(repr((site, identity)).encode(), digest_size=8).hexdigest()
+        super().__init__(prefix=f"{WIRING_PREFIX}{self.label}/")
+
+    def key(self, name: str) -> RendezvousKey:
+        device = self.site.device
+        return RendezvousKey(device, self.site.incarnation, device, f"{self.label}/{name}")
+
+    def receive(self, name: str, dtype: DataType) -> tuple[Tensor, str]:
+        """A tensor that the client feeds, and the key to feed it on."""
+        key = self.key(name)
+        return self.recv(key, dtype), str(key)
+
+    def offer(self, name: str, tensor: Tensor) -> str:
+        """Send a tensor to the client. Returns the key to ask for."""
+        key = self.key(name)
+        self.send(tensor, key)
+        return str(key)
+
+    def integers(self, value: object) -> Tensor:
+        return self.constant(np.asarray(value, np.int64))
+
+    @cached_property
+    def table(self) -> Tensor:
+        """The table of results. With no `shared_name`, it dies with the session's kernels."""
+        return self.op(
+            "MutableHashTableV2",
+            name=f"{WIRING_PREFIX}{self.site.session_token}/results",
+            key_dtype=DataType.DT_INT64,
+            value_dtype=DataType.DT_VARIANT,
+        )
+
+    def store(self, key: Tensor, components: list[Tensor], *after: Tensor) -> Tensor:
+        entry = self.op("OptionalFromValue", components)
+        return self.op("LookupTableInsertV2", self.table, key, entry, after=after)
+
+    def load(self, key: Tensor, dtypes: list[DataType]) -> list[Tensor]:
+        entry = self.op("LookupTableFindV2", self.table, key, self.op("OptionalNone"))
+        shapes = [None] * len(dtypes)
+        return list(
+            self.op("OptionalGetValue", entry, output_types=dtypes, output_shapes=shapes).outputs
+        )
