@@ -106,7 +106,7 @@ class Execution:
         """Return when the step has succeeded, with its result in `reply` or in the table."""
         while not await self._run_once():
             if not self._may_rerun():
-                raise self._unknown("the connection was cut while the step ran")
+                raise self._unknown("it was cut off while it ran")
             self._spent_keys += self.keys
             self._session.step_ids.discard(self.step_id, running=not self.ended)
             self._prepare(durable=True, step_id=None)

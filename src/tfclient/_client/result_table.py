@@ -118,7 +118,7 @@ class ResultTable:
     async def failure(self, step_id: int) -> StatusError | None:
         """The error that ended a step, which any graph run under its id gets too."""
         try:
-            await self._run(await self._sweeper(), step_id, [])
+            await self._run(await self._sweeper(), step_id, [], [])
         except ConnectionFailed:
             raise
         except StatusError as error:
@@ -128,39 +128,38 @@ class ResultTable:
 
     async def read_packed(self, key: int, bundle: Bundle) -> list[NDArray[Any]]:
         """An entry's header and parcels, as the step's own reply had them."""
-        reader = await self._reader(bundle)
-        step_id = self._session.step_ids.adopt(new_id())
-        try:
-            return await self._run(reader, step_id, key, len(bundle.packed_dtypes))
-        finally:
-            self._session.step_ids.discard(step_id)
+        return await self._look(await self._reader(bundle, range(len(bundle.packed_dtypes))), key)
 
     async def read_large(
         self, key: int, bundle: Bundle, indices: Sequence[int], into: list[NDArray[Any] | None]
     ) -> None:
         """Receive those of an entry's outputs at `indices` that are still missing from `into`."""
-        session, reader = self._session, await self._reader(bundle)
-        output_keys = reader[1].output_keys[len(bundle.packed_dtypes) :]
-        step_id = session.step_ids.adopt(new_id())
+        session, first = self._session, len(bundle.packed_dtypes)
+        reader = await self._reader(bundle, [first + index for index in indices])
+        step_id = session.step_ids.reusable()
 
-        async def fill(index: int) -> None:
-            request = RecvTensorRequest(step_id, output_keys[index], request_id=new_id())
+        async def fill(index: int, output_key: str) -> None:
+            request = RecvTensorRequest(step_id, output_key, request_id=new_id())
             into[index] = await receive(session.endpoint, session.stub.recv_tensor, request, _ONCE)
 
-        missing = [fill(index) for index in indices if into[index] is None]
+        offered = zip(indices, reader[1].output_keys, strict=True)
+        missing = [fill(index, output_key) for index, output_key in offered if into[index] is None]
         try:
-            await all_of(self._run(reader, step_id, key, 0), *missing)
+            await all_of(self._run(reader, step_id, key, []), *missing)
         except BaseException:
             session.step_ids.discard(step_id, running=True)
             raise
-        session.step_ids.discard(step_id)
+        if len(missing) == len(indices):
+            session.step_ids.give_back(step_id)
+        else:
+            session.step_ids.discard(step_id)
 
     async def _sweeper(self) -> Registered:
         return await self._registered("sweeper", partial(table.sweeper, self._session.site))
 
-    async def _reader(self, bundle: Bundle) -> Registered:
-        dtypes = (*bundle.packed_dtypes, *bundle.dtypes)
-        return await self._registered(dtypes, partial(table.reader, self._session.site, dtypes))
+    async def _reader(self, bundle: Bundle, indices: Iterable[int]) -> Registered:
+        form = (*bundle.packed_dtypes, *bundle.dtypes), tuple(indices)
+        return await self._registered(form, partial(table.reader, self._session.site, *form))
 
     async def _registered(self, name: object, build: Callable[[], TableGraph]) -> Registered:
         async def register() -> Registered:
@@ -177,28 +176,23 @@ class ResultTable:
         return task.result()
 
     async def _run(
-        self,
-        registered: Registered,
-        step_id: int,
-        feed: int | Sequence[int],
-        outputs: int | None = None,
+        self, registered: Registered, step_id: int, feed: int | Sequence[int], keys: list[str]
     ) -> list[NDArray[Any]]:
         handle, graph = registered
-        keys = graph.output_keys[:outputs]
         feeds = [integer_feed(graph.feed_key, feed)]
         request = self._session.run_request(handle, step_id, feeds, keys)
         return received(await self._session.run_graph(request), keys)
 
-    async def _look(self, registered: Registered, feed: int | Sequence[int]) -> NDArray[Any]:
+    async def _look(self, registered: Registered, feed: int | Sequence[int]) -> list[NDArray[Any]]:
         step_ids = self._session.step_ids
         step_id = step_ids.reusable()
         try:
-            [output] = await self._run(registered, step_id, feed)
+            outputs = await self._run(registered, step_id, feed, registered[1].output_keys)
         except BaseException:
             step_ids.discard(step_id)
             raise
         step_ids.give_back(step_id)
-        return output
+        return outputs
 
     def _sweep_within(self, seconds: float) -> None:
         loop = asyncio.get_running_loop()
@@ -225,7 +219,8 @@ class ResultTable:
             unwanted, self._unwanted, self._unwanted_bytes = self._unwanted, set(), 0
             outcome: set[int] | Error
             try:
-                outcome = set((await self._look(await self._sweeper(), list(unwanted))).tolist())
+                [keys] = await self._look(await self._sweeper(), list(unwanted))
+                outcome = set(keys.tolist())
             except Error as error:
                 outcome = error
                 self._unwanted |= unwanted

@@ -96,9 +96,9 @@ class _StepWires:
             for index, output in enumerate(outputs):
                 bundle, _, stored = self._store(FIRST_STREAMED_SLOT + index, [output], [])
                 # Too large a tensor would crash some workers, so it is sent as a dead one.
-                fits = bundle.fits_a_message(wires, output)
-                sendable = wires.op("Switch", output, fits, after=[stored]).output(1)
-                wires.offer(f"output{index}", sendable)
+                fits = wires.op("Switch", self._ticket, bundle.fits_a_message(wires, output))
+                after = [stored, wires.op("Identity", fits.output(1))]
+                wires.offer(f"output{index}", wires.op("Identity", output, after=after))
                 streamed.append(bundle)
                 finished.append(stored)
             outputs = []
@@ -154,11 +154,13 @@ class _StepWires:
     def _or_empty(self, output: Tensor) -> Tensor:
         """A Merge that gives the output if it is alive, and an empty tensor if it is dead."""
         wires = self._wires
-        # Merge takes the first live input, so the stand-in must come second. Pairing the output
-        # with the ticket keeps constant folding from splitting it off its trigger.
+        # Merge takes the first live input, so the stand-in must come second. Pairing each with
+        # the ticket keeps constant folding from undoing that order.
         output = wires.op("IdentityN", [output, self._ticket])
-        settled = wires.op("ControlTrigger", after=[output])
-        empty = wires.op("Identity", wires.constant([], output.dtype), after=[settled])
+        settled = wires.op("ControlTrigger", after=output)
+        empty = wires.op(
+            "IdentityN", [wires.constant([], output.dtype), self._ticket], after=settled
+        )
         return wires.op("Merge", [output, empty])
 
     def _watch_for_cleanup(self, last: Tensor) -> None:

@@ -47,10 +47,10 @@ def pulse(site: Site) -> TableGraph:
         return _finish(wires, feed_key, [wires.offer("size", size)])
 
 
-def reader(site: Site, dtypes: Sequence[DataType]) -> TableGraph:
-    """Sends each component of the entry with the fed key."""
-    wires = Wires(site, "reader", *dtypes)
+def reader(site: Site, dtypes: Sequence[DataType], indices: Sequence[int]) -> TableGraph:
+    """Sends the components at `indices` of the entry with the fed key."""
+    wires = Wires(site, "reader", dtypes, indices)
     with wires.device(site.device):
         key, feed_key = wires.receive("key", DataType.DT_INT64)
-        components = enumerate(wires.load(key, list(dtypes)))
-        return _finish(wires, feed_key, [wires.offer(str(i), part) for i, part in components])
+        components = wires.load(key, list(dtypes))
+        return _finish(wires, feed_key, [wires.offer(str(i), components[i]) for i in indices])

@@ -1,0 +1,109 @@
+"""Small graphs that the client's tests share."""
+
+import asyncio
+
+import numpy as np
+
+from tfclient import GraphBuilder, RendezvousKey
+from tfclient.proto import RunGraphRequest
+
+
+async def echo(session, dtype="float32"):
+    """Registers y = x."""
+    g = GraphBuilder()
+    g.op("Identity", g.placeholder("x", dtype), name="y")
+    return await session.register(g, feeds=["x"], fetches=["y"])
+
+
+async def filler(session, dtype="float32"):
+    """Registers y = a vector of `size` times `value`, so that the graph states no size."""
+    g = GraphBuilder()
+    size, value = g.placeholder("size", "int64"), g.placeholder("value", dtype)
+    g.op("Fill", g.op("Pack", [size]), value, name="y")
+    return await session.register(g, feeds=["size", "value"], fetches=["y"])
+
+
+def busy(g, size):
+    """A scalar that takes long to compute (about 0.3 s for SLOW) and cannot be cancelled."""
+    matrix = g.op("Fill", g.op("Pack", [size, size]), 0.0)
+    for _ in range(6):
+        matrix = g.op("MatMul", matrix, matrix)
+    return g.op("Sum", matrix, [0, 1])
+
+
+SLOW = 1400
+
+
+class Bench:
+    """A session with a counter and a gate, which show how often a step ran and hold it up.
+
+    `counted` adds one and gives the count and `x`. `gated` adds one, then waits at the gate.
+    """
+
+    def __init__(self, session):
+        self.session = session
+        g = self.builder = GraphBuilder()
+        x = g.placeholder("x", "float32")
+        counter = g.variable("counter", np.int64(0))
+        added = counter.assign_add(1, name="add")
+        counter.read("count", after=added)
+        counter.read("peek")
+        g.op("Identity", x, name="y", after=added)
+        queue = g.op("FIFOQueueV2", component_types=["float32"], name="gate")
+        g.op("QueueEnqueueV2", queue, [x], name="open")
+        g.op("QueueSizeV2", queue, name="waiting")
+        passed = g.op(
+            "QueueDequeueV2", queue, component_types=["float32"], name="late", after=added
+        )
+        g.op("CheckNumerics", passed, message="bad gate", name="checked")
+        self._initializer = counter.initializer
+
+    async def open(self):
+        register, g = self.session.register, self.builder
+        await (await register(g, targets=[self._initializer])).run()
+        self.counted = await register(g, feeds=["x"], fetches=["count", "y"])
+        self.gated = await register(g, feeds=["x"], fetches=["y", "checked"])
+        self._peek = await register(g, fetches=["peek", "waiting"])
+        self._open = await register(g, feeds=["x"], targets=["open"])
+        return self
+
+    async def runs(self):
+        return int((await self._peek.run())["peek"])
+
+    async def unclaimed(self):
+        return int((await self._peek.run())["waiting"])
+
+    async def until_runs(self, count):
+        await eventually(self.runs, lambda runs: runs >= count)
+
+    async def open_gate(self, value):
+        await self._open.run({"x": value})
+
+
+async def eventually(look, holds=bool, seconds=15):
+    async with asyncio.timeout(seconds):
+        while not holds(seen := await look()):  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+    return seen
+
+
+def is_step(request_bytes):
+    """Tells a user's step from a look into the result table."""
+    return RunGraphRequest.parse(request_bytes).request_id != 0
+
+
+def key_on(session, name):
+    cpu = session.devices[0]
+    return RendezvousKey(cpu.name, cpu.incarnation, cpu.name, name)
+
+
+async def sender(session, name="out", dtype="float32"):
+    """Registers a graph that sends `x`, as another program would. Returns it and its key."""
+    g, key = GraphBuilder(), key_on(session, name)
+    g.send(g.placeholder("x", dtype), key, name=f"send_{name}")
+    return await session.register(g, feeds=["x"], targets=[f"send_{name}"]), key
+
+
+async def table_keys(session):
+    """What the session's result table holds on the worker."""
+    return await session._registrar.table.keys()
