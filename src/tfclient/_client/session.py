@@ -12,6 +12,7 @@ from tfclient._client.graph import BaseGraph
 from tfclient._client.lifetime import Resource, cancel_all, close_all
 from tfclient._client.registrar import RegisterOptions, Registrar
 from tfclient._client.remote import RemoteSession
+from tfclient._graphs.experimental import refuse_ignored, set_executor_type
 from tfclient._graphs.load import GraphSource, load_graph
 from tfclient._graphs.prune import Names, Subgraph, prune
 from tfclient._values.names import DeviceName
@@ -61,6 +62,7 @@ class BaseSession(Resource, Generic[GraphT]):
         device: str | DeviceName | None = None,
         graph_options: GraphOptions | None = None,
         config: ConfigProto | None = None,
+        executor_type: str | None = None,
         collective_graph_key: int = 0,
         timeout: float | None = SETUP_SECONDS,
     ) -> GraphT:
@@ -74,18 +76,28 @@ class BaseSession(Resource, Generic[GraphT]):
             dtypes: The dtype of each feed or fetch that comes from a custom op.
             device: Where nodes that name no device run. By default, the worker's first CPU.
             graph_options: TensorFlow's optimiser settings for this graph.
-            config: TensorFlow's settings for the graph's functions.
+            config: TensorFlow's settings for the graph's functions. Experimental fields that
+                the worker would ignore here are refused.
+            executor_type: The executor for the graph's function calls, such as
+                `SINGLE_THREADED_EXECUTOR`. A graph that makes no call is refused.
             collective_graph_key: Non-zero for a graph with collective ops.
             timeout: Seconds to allow.
         """
         self._check_usable()
+        refuse_ignored(config, "register(config=...)")
+        optimizer = None if graph_options is None else graph_options.optimizer_options
+        if executor_type is not None and optimizer is not None and optimizer.do_function_inlining:
+            raise InvalidArgument("do_function_inlining removes the calls that executor_type needs")
         options = RegisterOptions(
             None if device is None else str(device), graph_options, config, collective_graph_key
         )
 
         def cut_down() -> Subgraph:
             source = load_graph(graph)
-            return prune(source, feeds=feeds, fetches=fetches, targets=targets, dtypes=dtypes)
+            subgraph = prune(source, feeds=feeds, fetches=fetches, targets=targets, dtypes=dtypes)
+            if executor_type is not None:
+                set_executor_type(subgraph.graph_def, executor_type)
+            return subgraph
 
         async def register() -> GraphT:
             return await self._register(await asyncio.to_thread(cut_down), options)

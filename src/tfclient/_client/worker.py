@@ -18,6 +18,7 @@ from tfclient._client.lifetime import CLOSE_SECONDS, Resource, cancel_all, close
 from tfclient._client.mailboxes import Mailboxes
 from tfclient._client.remote import RemoteSession
 from tfclient._client.session import BaseSession
+from tfclient._graphs.experimental import refuse_ignored
 from tfclient._transport.address import Address
 from tfclient._transport.channel import Attempt, Channel, Metadata
 from tfclient._transport.retry import RetryPolicy
@@ -105,12 +106,15 @@ class BaseWorker(Resource, Generic[SessionT]):
             isolate_session_state: False shares variables, by name, with every other session on
                 the worker that is not isolated, and leaves them there afterwards.
             server_def: The cluster as this session should see it, with this worker's job and
-                index. It lets workers that were started apart exchange tensors.
+                index. It lets workers that were started apart exchange tensors. Experimental
+                fields that the worker would ignore in its config are refused.
             cluster_device_attributes: The devices of that cluster.
             timeout: Seconds to allow for creating it.
         """
         if session_handle == "":
             raise InvalidArgument("an empty session handle names the worker's shared session")
+        if server_def is not None:
+            refuse_ignored(server_def.default_session_config, "session(server_def=...)")
         request = proto.CreateWorkerSessionRequest(
             session_handle=session_handle or f"tfclient-{secrets.token_hex(12)}",
             server_def=server_def,

@@ -1,0 +1,57 @@
+"""The fields of `ConfigProto.Experimental` that a running worker ignores, and where they work."""
+
+from __future__ import annotations
+
+from itertools import chain
+
+from tfclient._graphs import schema
+from tfclient.errors import InvalidArgument
+from tfclient.proto import ConfigProto
+
+_START_UP_FIELDS = ("collective_group_leader", "recv_buf_max_chunk", "use_numa_affinity")
+_CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
+
+
+def refuse_ignored(config: ConfigProto | None, where: str) -> None:
+    """Raise InvalidArgument if a config that is sent in `where` sets a field that does nothing."""
+    if config is None:
+        return
+    if not isinstance(config, ConfigProto):
+        raise InvalidArgument(
+            f"{where} takes a tfclient.proto.ConfigProto, not a {type(config).__name__}"
+        )
+    if (experimental := config.experimental) is None:
+        return
+    remedies = {
+        name: f"{name} is read only when a server starts: set it in tfclient.ServerConfig"
+        for name in _START_UP_FIELDS
+        if getattr(experimental, name)
+    }
+    if experimental.executor_type:
+        remedies["executor_type"] = (
+            "executor_type works only on a graph's function calls: "
+            "pass it as session.register(executor_type=...)"
+        )
+    if remedies:
+        fields = ", ".join(f"experimental.{name}" for name in remedies)
+        raise InvalidArgument(
+            f"the worker would silently ignore {fields} in {where}. {'; '.join(remedies.values())}"
+        )
+
+
+def set_executor_type(graph_def: schema.GraphDef, name: str) -> None:
+    """Make every function call of a graph, at any depth, run on the named executor."""
+    if not isinstance(name, str) or not name:
+        raise InvalidArgument(
+            f"executor_type is a name such as 'SINGLE_THREADED_EXECUTOR', not {name!r}"
+        )
+    nodes = chain(graph_def.node, *(each.node_def for each in graph_def.library.function))
+    calls = [node for node in nodes if node.op in _CALLS]
+    if not calls:
+        raise InvalidArgument(
+            "the worker would silently ignore executor_type: it applies only to PartitionedCall "
+            "and StatefulPartitionedCall nodes, and the fetches and targets need none. "
+            "Wrap the computation in a tf.function"
+        )
+    for call in calls:
+        call.attr["executor_type"].s = name.encode()
