@@ -1,30 +1,52 @@
 """An asyncio client for TensorFlow's distributed runtime."""
 
+import importlib
 import logging
+from typing import TYPE_CHECKING
 
 from tfclient import errors, proto
 from tfclient._client.step import Step
+from tfclient._features.cluster import Cluster, Program
+from tfclient._features.cluster_members import TaskStatus
+from tfclient._features.cluster_session import ClusterSession
 from tfclient._features.handles import Graph, Session, Worker, connect
 from tfclient._graphs.builder import GraphBuilder, Tensor, Variable
 from tfclient._graphs.prune import TensorSpec
 from tfclient._transport.channel import Attempt
 from tfclient._transport.retry import RetryPolicy
+from tfclient._values.cluster_spec import Task
 from tfclient._values.names import DeviceName, RendezvousKey
 from tfclient._values.server_config import ServerConfig
 from tfclient._values.tensors import from_numpy, to_numpy
 from tfclient.errors import Error
 
+if TYPE_CHECKING:
+    from tfclient import debug as debug
+    from tfclient import testing as testing
+else:
+
+    def __getattr__(name: str) -> object:
+        if name in ("debug", "testing"):
+            return importlib.import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
 __all__ = [
     "Attempt",
+    "Cluster",
+    "ClusterSession",
     "DeviceName",
     "Error",
     "Graph",
     "GraphBuilder",
+    "Program",
     "RendezvousKey",
     "RetryPolicy",
     "ServerConfig",
     "Session",
     "Step",
+    "Task",
+    "TaskStatus",
     "Tensor",
     "TensorSpec",
     "Variable",
