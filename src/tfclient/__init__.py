@@ -9,6 +9,7 @@ from tfclient._client.step import Step
 from tfclient._features.cluster import Cluster, Program
 from tfclient._features.cluster_members import TaskStatus
 from tfclient._features.cluster_session import ClusterSession
+from tfclient._features.collectives import Group
 from tfclient._features.handles import Graph, Session, Worker, connect
 from tfclient._graphs.builder import GraphBuilder, Tensor, Variable
 from tfclient._graphs.prune import TensorSpec
@@ -39,6 +40,7 @@ __all__ = [
     "Error",
     "Graph",
     "GraphBuilder",
+    "Group",
     "Program",
     "RendezvousKey",
     "RetryPolicy",

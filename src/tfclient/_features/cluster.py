@@ -8,9 +8,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self, TypeGuard
 
+from tfclient._client.endpoint import SETUP_SECONDS
 from tfclient._client.lifetime import CLOSE_SECONDS, Resource, all_of, close_all
 from tfclient._features.cluster_members import Member, TaskStatus, wait_for
 from tfclient._features.cluster_session import ClusterSession
+from tfclient._features.collectives import Group
 from tfclient._features.handles import Worker
 from tfclient._features.numerics import ProgramNumerics
 from tfclient._features.profiling import ProgramProfiling
@@ -192,6 +194,17 @@ class Cluster(Resource):
         leader = None if master is None else self._member(master)
         options = LoadOptions(leader, dtypes, config, timeout)
         return Program(graph, self._select(None), options, self._adopt)
+
+    def group(self, job: Tasks, *, timeout: float | None = SETUP_SECONDS) -> Group:
+        """A job's tasks as a group for collectives. Use it in `async with`, or await it.
+
+        Args:
+            job: A job's name, or job names and `(job, index)` pairs in the members' order.
+            timeout: Seconds to allow for forming the group.
+        """
+        group = Group([member.worker for member in self._select(job)], timeout=timeout)
+        self._adopt(group)
+        return group
 
     def _member(self, task: object) -> Member:
         self._check_open()

@@ -10,6 +10,7 @@ import asyncio
 import dataclasses
 import hashlib
 import secrets
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -25,6 +26,7 @@ from tfclient._graphs.experimental import refuse_ignored
 from tfclient._graphs.wiring.wires import Site
 from tfclient.errors import (
     Aborted,
+    Cancelled,
     ConnectionFailed,
     Error,
     FailedPrecondition,
@@ -51,6 +53,8 @@ from tfclient.proto import (
     TensorProto,
     encoded,
 )
+
+_START_SECONDS = 2.0
 
 
 def session_config(config: ConfigProto | None, isolate_session_state: bool) -> ConfigProto:
@@ -227,9 +231,18 @@ class MasterExecution(Execution):
 
     def _prepare(self, durable: bool, step_id: int | None) -> None:
         super()._prepare(False, step_id)
+        self._first_asked = 0.0
         self._session.steps.pop(self._request_id, None)
         self._request_id = self._request.request_id
         self._session.steps[self._request_id] = self
+
+    async def _failure(self) -> StatusError | None:
+        """Only the master knows why a step failed. One that is slow to start was cancelled."""
+        now = time.monotonic()
+        self._first_asked = self._first_asked or now
+        return (
+            Cancelled("the step was cut off") if now > self._first_asked + _START_SECONDS else None
+        )
 
     def _unknown(self, cause: str, attempts: int = 1) -> OutcomeUnknown:
         error = OutcomeUnknown(f"the step's outcome is unknown: {cause}", attempts=attempts)

@@ -9,7 +9,7 @@ from tfclient._graphs import schema
 from tfclient._graphs.builder import Tensor
 from tfclient._graphs.prune import Subgraph, TensorSpec
 from tfclient._graphs.spelling import split_tensor_name
-from tfclient._graphs.wiring.step import StepWiring, _StepWires
+from tfclient._graphs.wiring.step import Delivery, StepWiring, _StepWires
 from tfclient._graphs.wiring.wires import Site, Wires
 from tfclient.proto import DataType
 
@@ -28,9 +28,10 @@ def wire_master_step(
     """The nodes to add, the names to feed and fetch, and the targets that file the result."""
     fetches = tuple(dataclasses.replace(spec, source=_source(spec)) for spec in subgraph.fetches)
     wires = _MasterWires(site, subgraph.feeds, fetches, subgraph.targets)
-    step = _MasterStepWires(wires, dataclasses.replace(subgraph, fetches=fetches), {})
+    step = _StepWires(wires, dataclasses.replace(subgraph, fetches=fetches), {})
     with wires.device(site.device):
-        wiring = step.build(schema.GraphDef(), streaming=False)
+        wiring = step.build(schema.GraphDef(), Delivery.REPLY)
+    wiring = dataclasses.replace(wiring, feed_keys=[_source(feed) for feed in subgraph.feeds])
     return wires.graph_def, wiring, wires.stores
 
 
@@ -48,11 +49,15 @@ class _MasterWires(Wires):
         self.stores: list[str] = []
 
     def receive(self, name: str, dtype: DataType) -> tuple[Tensor, str]:
-        fed = self.op("Placeholder", dtype=dtype, shape=[])
-        return fed, f"{fed.node}:0"
+        """The ticket is the only new input. The master feeds the user's tensors where they are."""
+        return self._ticket, f"{self._ticket.node}:0"
 
-    def offer(self, name: str, tensor: Tensor) -> str:
+    def offer(self, name: str, tensor: Tensor, *after: Tensor) -> str:
         return f"{tensor.node}:{tensor.index}"
+
+    @cached_property
+    def _ticket(self) -> Tensor:
+        return self.op("Placeholder", dtype=DataType.DT_INT64, shape=[])
 
     @cached_property
     def table(self) -> Tensor:
@@ -62,11 +67,3 @@ class _MasterWires(Wires):
         stored = super().store(key, components, *after)
         self.stores.append(stored.node)
         return stored
-
-
-class _MasterStepWires(_StepWires):
-    def _connect_feeds(self, graph_def: schema.GraphDef) -> list[str]:
-        return [_source(feed) for feed in self._subgraph.feeds]
-
-    def _watch_for_cleanup(self, last: Tensor) -> None:
-        """Only the master knows the step's id, so the client never cleans it up."""
