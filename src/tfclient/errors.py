@@ -11,7 +11,8 @@ Error
 │   │   ├── OutOfMemory
 │   │   └── TooLarge
 │   ├── FailedPrecondition
-│   │   └── Closed
+│   │   ├── Closed
+│   │   └── WorkerPoisoned
 │   ├── DataLoss
 │   │   └── Malformed
 │   └── Aborted, AlreadyExists, Cancelled, Internal, NotFound, OutOfRange,
@@ -212,6 +213,10 @@ class TooLarge(ResourceExhausted, ValueError):
 
 class Closed(FailedPrecondition):
     """The connection, session, graph or step was used after it was closed."""
+
+
+class WorkerPoisoned(FailedPrecondition):
+    """A collective failed on the worker, which now refuses all others until it restarts."""
 
 
 class Malformed(DataLoss, ValueError):

@@ -1,0 +1,58 @@
+"""The step ids that a group's members share."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Sequence
+from functools import partial
+
+from tfclient._client.chores import Chores
+from tfclient._client.endpoint import new_id
+from tfclient._client.lifetime import all_of
+from tfclient._features.collective_member import Member
+
+# The worker frees a step's own resources just after it replies, so an id rests before reuse.
+_RESTING_IDS = 8
+
+
+class SharedSteps:
+    """Cleans up a step only when it has stopped on every member.
+
+    CleanupGraph fails the reads that peers have pending on the step, which poisons a peer that is
+    still running it. So while a member cannot be reached, the others keep the step's empty record.
+    """
+
+    def __init__(self, members: Sequence[Member]) -> None:
+        self._members = members
+        self._chores = Chores()
+        self._idle: deque[int] = deque()
+        self._running: set[int] = set()
+
+    def take(self) -> int:
+        step_id = self._idle.popleft() if len(self._idle) > _RESTING_IDS else new_id()
+        self._running.add(step_id)
+        return step_id
+
+    def release(self, step_id: int, *, reusable: bool) -> None:
+        """Give back an id. It is `reusable` if every member replied, and so left nothing."""
+        if step_id not in self._running:
+            return
+        self._running.remove(step_id)
+        if reusable:
+            self._idle.append(step_id)
+        else:
+            self._chores.add(partial(self._stop_and_clean, step_id))
+
+    async def aclose(self, seconds: float) -> None:
+        for step_id in list(self._running):
+            self.release(step_id, reusable=False)
+        while self._idle:
+            self._chores.add(partial(self._clean, self._idle.pop()))
+        await self._chores.finish(seconds)
+
+    async def _stop_and_clean(self, step_id: int) -> None:
+        await all_of(*(member.stop(step_id) for member in self._members))
+        await self._clean(step_id)
+
+    async def _clean(self, step_id: int) -> None:
+        await all_of(*(member.clean(step_id) for member in self._members))
