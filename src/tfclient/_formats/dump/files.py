@@ -1,5 +1,6 @@
 """The names of a dump's files and folders, and what goes wrong with them."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from errno import EDQUOT, ENOSPC
@@ -14,6 +15,19 @@ STACK_FRAMES = ".stack_frames"
 GRAPHS = ".graphs"
 EXECUTIONS = ".execution"
 TRACES = ".graph_execution_traces"
+
+
+def as_path(path: object) -> Path:
+    """Returns a user's path of a dump, or refuses it."""
+    text = os.fspath(path) if isinstance(path, str | os.PathLike) else None
+    if not isinstance(text, str) or not text or "\0" in text:
+        raise InvalidArgument(f"expected the path of a dump's folder, got {path!r}")
+    return Path(text)
+
+
+def is_metadata(path: Path) -> bool:
+    """Whether this is the file that a host's file set is found by."""
+    return path.name.startswith(PREFIX) and path.suffix == METADATA
 
 
 def nth_folder(folder: Path, number: int) -> Path:

@@ -26,7 +26,6 @@ from typing import Any, NamedTuple
 from tfclient._formats.dump import files
 from tfclient._formats.dump.records import frame
 from tfclient._graphs import schema
-from tfclient.errors import InvalidArgument
 from tfclient.proto import DataType, TensorDebugMode
 
 _STAGING = ".tfdbg_partial"
@@ -86,9 +85,7 @@ class TraceRecord(NamedTuple):
 
 def check_writable(folder: str | os.PathLike[str]) -> Path:
     """Creates the folder if need be, proves that it takes files, and returns its absolute path."""
-    if not isinstance(folder, str | os.PathLike) or not str(folder) or "\0" in str(folder):
-        raise InvalidArgument(f"expected the path of a folder for the dump, got {folder!r}")
-    path = Path(folder)
+    path = files.as_path(folder)
     with files.file_errors("write a dump to", path):
         path.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=path).close()
