@@ -188,9 +188,9 @@ class Blame:
         self._inf_seen |= inf
         if not (new_nan or new_inf):
             return
-        # A NaN that was there from the start precedes any that is computed. An infinity that was
-        # there from the start is most likely meant, so it comes last.
-        given = role in ("feed", "constant") or seen.predates_step
+        # A NaN that was given precedes any that is computed. An infinity that was not computed
+        # is most likely meant, so it comes last.
+        given = role in ("feed", "constant")
         rank = (0 if given else 1) if new_nan else (2 if role == "op" else 3)
         place = (seen.function, seen.op_name, seen.output_slot)
         if role == "variable" and seen.variable:

@@ -1,0 +1,187 @@
+"""Run one probed step at a time, and empty the probes' queues while it runs."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import Any
+
+from numpy.typing import NDArray
+
+from tfclient import errors
+from tfclient._client.arguments import Feeds, Outputs
+from tfclient._client.chores import Chores
+from tfclient._client.lifetime import cancel_all, start_task
+from tfclient._features.numerics_log import StepLog
+from tfclient._formats.dump.writer import check_writable
+from tfclient._formats.numerics_report import Finding, NumericsReport, blame
+from tfclient._graphs.namespace import user_names
+from tfclient._graphs.probes.instrument import Probed
+from tfclient._graphs.probes.log import CAPACITY
+
+Patterns = str | Iterable[str] | None
+Within = Callable[[Callable[[], Awaitable[Outputs]]], Awaitable[Outputs]]
+
+_POLL_SECONDS = 0.05
+# After one of these, nothing of the step still runs.
+_STEP_FAILURES = (
+    errors.DeadTensor,
+    errors.FailedPrecondition,
+    errors.InvalidArgument,
+    errors.NotFound,
+    errors.OutOfRange,
+    errors.ResourceExhausted,
+)
+
+
+class ProbedCopy(ABC):
+    """A probed copy of a step on the workers, with queues of its own.
+
+    Attributes:
+        probed: The copy and its sites.
+        devices: The full name of every device that the step may use.
+    """
+
+    probed: Probed
+    devices: list[str]
+
+    @abstractmethod
+    async def run(self, feeds: Feeds | None) -> Outputs:
+        """Run the step once."""
+
+    @abstractmethod
+    async def drain(self) -> Mapping[str, NDArray[Any]]:
+        """Take the rows that each device's queue holds now."""
+
+    @abstractmethod
+    async def discard(self) -> None:
+        """Make whatever still writes to the queues fail, and free them and the copy."""
+
+
+@dataclass
+class _Slot:
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    copy: ProbedCopy | None = None
+
+
+class Checker:
+    """Keeps the probed copies of one graph or program. Checks that use one copy take turns."""
+
+    def __init__(self, chores: Chores) -> None:
+        self._chores = chores
+        self._slots: dict[object, _Slot] = {}
+        self._closed = False
+
+    async def check(
+        self,
+        key: object,
+        make_copy: Callable[[], Awaitable[ProbedCopy]],
+        feeds: Feeds | None,
+        *,
+        keep: Callable[[Finding], bool],
+        dump_dir: str | os.PathLike[str] | None,
+        within: Within,
+    ) -> NumericsReport:
+        """Run the copy that is kept under `key`, and report. A failure carries the report."""
+        folder = None if dump_dir is None else await asyncio.to_thread(check_writable, dump_dir)
+        slot = self._slots.setdefault(key, _Slot())
+        log: StepLog | None = None
+        devices: list[str] = []
+
+        async def step() -> Outputs:
+            nonlocal log, devices
+            async with slot.turn:
+                copy = slot.copy = slot.copy or await make_copy()
+                log, devices = StepLog(copy.probed, for_dump=folder is not None), copy.devices
+                return await self._run(slot, copy, feeds, log)
+
+        async def report(log: StepLog, outputs: Outputs) -> NumericsReport:
+            if folder is not None:
+                await asyncio.to_thread(log.write_dump, folder, devices)
+            return NumericsReport(await asyncio.to_thread(blame, log.observations(), keep), outputs)
+
+        try:
+            outputs = await within(step)
+        except errors.Error as error:
+            error.message = user_names(error.message)
+            error.args, error.node = (error.message,), error.node and user_names(error.node)
+            seen = NumericsReport() if log is None or log.is_empty else await report(log, {})
+            vars(error)["report"] = seen
+            if seen.first is not None:
+                error.add_note(f"Before the step failed: {seen}")
+            raise
+        assert log is not None
+        return await report(log, outputs)
+
+    async def aclose(self) -> None:
+        """Discard the idle copies now, and each of the others when its check ends."""
+        self._closed = True
+        for slot in list(self._slots.values()):
+            if slot.copy is not None and not slot.turn.locked():
+                copy, slot.copy = slot.copy, None
+                await copy.discard()
+
+    async def _run(
+        self, slot: _Slot, copy: ProbedCopy, feeds: Feeds | None, log: StepLog
+    ) -> Outputs:
+        step, is_clean = start_task(copy.run(feeds)), False
+        try:
+            ended, pause = False, _POLL_SECONDS
+            while not ended:
+                await asyncio.wait([step], timeout=pause)
+                ended = step.done()
+                if ended and not isinstance(step.exception(), (type(None), *_STEP_FAILURES)):
+                    return step.result()
+                drained = await copy.drain()
+                for device, rows in drained.items():
+                    log.add(device, rows)
+                is_busy = any(len(rows) > CAPACITY // 2 for rows in drained.values())
+                pause = 0 if is_busy else _POLL_SECONDS
+            is_clean = True
+            return step.result()
+        finally:
+            # A step that was cut off may log for a while yet, so no other gets its queues.
+            if self._closed or not is_clean:
+                slot.copy = None
+                self._chores.add(partial(_discard, step, copy))
+                step.cancel()
+
+
+async def _discard(step: asyncio.Task[Outputs], copy: ProbedCopy) -> None:
+    await cancel_all([step])
+    await copy.discard()
+
+
+def finding_filter(
+    names: Patterns, exclude_names: Patterns, op_types: Patterns, exclude_op_types: Patterns
+) -> Callable[[Finding], bool]:
+    """Return a test for the findings that pass all four filters."""
+    wanted_names, wanted_types = _matcher("names", names), _matcher("op_types", op_types)
+    unwanted_names = _matcher("exclude_names", exclude_names or ())
+    unwanted_types = _matcher("exclude_op_types", exclude_op_types or ())
+
+    def keep(finding: Finding) -> bool:
+        known_as = [finding.op_name, finding.variable or finding.op_name]
+        if any(map(unwanted_names, known_as)) or unwanted_types(finding.op_type):
+            return False
+        return any(map(wanted_names, known_as)) and wanted_types(finding.op_type)
+
+    return keep
+
+
+def _matcher(option: str, given: Patterns) -> Callable[[str], bool]:
+    if given is None:
+        return lambda _: True
+    patterns = (
+        list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    )
+    if not all(isinstance(pattern, str) for pattern in patterns):
+        raise errors.InvalidArgument(
+            f"{option} takes patterns such as 'dense/*', as a str or a list of them, not {given!r}"
+        )
+    return lambda text: any(fnmatchcase(text, str(pattern)) for pattern in patterns)

@@ -1,0 +1,1 @@
+"""Rewrite a graph so that it logs the health of every floating-point tensor."""
