@@ -1,13 +1,13 @@
 import contextlib
 import itertools
 import random
-import struct
 
 import numpy as np
 import pytest
 from hyperframe.frame import DataFrame, GoAwayFrame, PingFrame, SettingsFrame
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.rogue_server import prefixed
 
 from tfclient._transport import framing
 from tfclient._transport.framing import FrameReader, Reply
@@ -44,10 +44,6 @@ class Sink:
             buffer[:size], data = data[:size], data[size:]
             self.reader.advance(size)
         return self
-
-
-def prefixed(message):
-    return struct.pack(">BI", 0, len(message)) + message
 
 
 def data_frame(stream_id, payload, padding=None, flags=()):

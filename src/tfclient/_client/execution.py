@@ -22,6 +22,7 @@ from tfclient.errors import (
     Aborted,
     Closed,
     ConnectionFailed,
+    Error,
     InvalidArgument,
     Malformed,
     OutcomeUnknown,
@@ -31,9 +32,10 @@ from tfclient.proto import ExecutorOpts, NamedTensorProto, RunGraphResponse, Ten
 
 T = TypeVar("T")
 
-# How long a step that the worker has accepted may take to file its ticket.
-_START_SECONDS = 2.0
-_DURABLE_START_SECONDS = 30.0
+# A step that the worker has accepted files its ticket at once. One that has not by the first of
+# these times has probably failed, and by the second is given up.
+_USUAL_START_SECONDS = 0.1
+_LONGEST_START_SECONDS = 30.0
 _LONGEST_POLL_SECONDS = 0.1
 # A rerun is durable, so only a worker that keeps cancelling steps by itself gets this far.
 _MOST_RERUNS = 8
@@ -92,24 +94,31 @@ class Execution:
         else:
             self.step_id = step_ids.adopt(new_id() if step_id is None else step_id, durable=durable)
         self.keys = self._table.reserve(self.wiring.slots)
-        request = self._request = self._session.run_request(
-            self._registration.handle,
-            self.step_id,
-            [*self._feeds, integer_feed(self.wiring.ticket_key, self.keys.start)],
-            [] if durable else self.wiring.result_keys,
+        ticket = integer_feed(self.wiring.ticket_key, self.keys.start)
+        feeds, outputs = [*self._feeds, ticket], self.wiring.result_keys
+        if durable:
+            feeds, outputs = self._feeds, []
+            self._go_ahead = ticket, integer_feed(self.wiring.watchdog_key, 0)
+        self._request = self._session.run_request(
+            self._registration.handle, self.step_id, feeds, outputs
         )
-        request.request_id = new_id()
-        request.exec_opts = self._executor_opts
-        request.is_partial = durable  # A partial run answers at once, and outlives its call.
+        self._request.request_id = new_id()
+        self._request.exec_opts = self._executor_opts
+        self._request.is_partial = durable
+
+    def _start_over(self) -> None:
+        self._spent_keys += self.keys
+        self._session.step_ids.discard(self.step_id, running=not self.ended)
+        self._prepare(durable=True, step_id=None)
 
     async def complete(self) -> None:
         """Return when the step has succeeded, with its result in `reply` or in the table."""
-        while not await self._run_once():
-            if not self._may_rerun():
+        reruns = 0
+        while not await (self._run_durably() if self.durable else self._run_attached()):
+            if not self._may_rerun() or reruns == _MOST_RERUNS:
                 raise self._unknown("it was cut off while it ran")
-            self._spent_keys += self.keys
-            self._session.step_ids.discard(self.step_id, running=not self.ended)
-            self._prepare(durable=True, step_id=None)
+            reruns += 1
+            self._start_over()
         self.succeeded = True
 
     def filed_keys(self) -> Awaitable[set[int]]:
@@ -146,23 +155,41 @@ class Execution:
             step_ids.discard(self.step_id, running=running)
         self._registration.let_go()
 
-    async def _run_once(self) -> bool:
-        """Run the step at most once. Returns False if a cut stopped it."""
+    async def _run_attached(self) -> bool:
+        """Run the step at most once, in one call. Returns False if a cut stopped it."""
         try:
-            reply: RunGraphResponse | None = await self._session.run_graph(self._request)
+            self.reply = await self._session.run_graph(self._request)
         except ConnectionFailed as failure:
             self._pooled = False
-            reply = await self._resend(failure)
+            self.reply = await self._resend(failure)
         except StatusError as error:
             self.ended = not isinstance(error, Closed | Malformed)
             raise
-        if reply is not None and not self.durable:
-            self.reply, self.ended = reply, True
-            return True
-        try:
+        if self.reply is None:
             return await self._follow()
+        self.ended = True
+        return True
+
+    async def _run_durably(self) -> bool:
+        """Run the step as a partial run, which answers at once and outlives its call.
+
+        A cut during that call would still cancel it. So the step is set up without its ticket,
+        which it needs to do anything, and gets that only once the call has been answered.
+        """
+        await self._persist(self._set_up)
+        try:
+            await self._persist(lambda: self._table.visit(self.step_id, *self._go_ahead))
         except ConnectionFailed as failure:
             raise self._lost_contact(failure) from None
+        return await self._follow()
+
+    async def _set_up(self) -> None:
+        try:
+            await self._session.run_graph(self._request)
+        except ConnectionFailed as failure:
+            if failure.sent:
+                self._start_over()
+            raise
 
     async def _resend(self, failure: ConnectionFailed) -> RunGraphResponse | None:
         """Send again under the same request id. Returns None if the worker has the step."""
@@ -187,27 +214,35 @@ class Execution:
 
     async def _follow(self) -> bool:
         """Wait for a step that has no call of ours attached, and raise its failure if it fails."""
-        ticket, began = self.keys.start, time.monotonic()
-        start_seconds = _DURABLE_START_SECONDS if self.durable else _START_SECONDS
-        looks = 0
-        while True:
-            keys = await self.filed_keys()
-            if ticket + RESULT_SLOT in keys:
-                self.ended = True
+        try:
+            if await self._is_filed_in_the_end():
                 return True
-            if self.ended:
-                break
-            looks += 1
+            failure: Error | None = await self._failure()
+        except ConnectionFailed as error:
+            raise self._lost_contact(error) from None
+        if self.durable and (failure is None or is_cancellation(failure)):
+            failure = await self._session.step_ids.end_partial_run(self.step_id)
+        if failure is None or is_cancellation(failure):
+            return False
+        raise failure
+
+    async def _is_filed_in_the_end(self) -> bool:
+        ticket, began = self.keys.start, time.monotonic()
+        while ticket + RESULT_SLOT not in (keys := await self.filed_keys()):
+            waited = time.monotonic() - began
+            if self.ended or (ticket not in keys and waited > _LONGEST_START_SECONDS):
+                return False
             if ticket in keys:
                 self.ended = not await self._persist(lambda: self._table.is_running(ticket))
-            elif looks * _LONGEST_POLL_SECONDS > start_seconds < time.monotonic() - began:
-                break
+            elif waited > _USUAL_START_SECONDS:
+                self.ended = await self._failure() is not None
             if not self.ended:
                 await asyncio.sleep(poll_pause(began))
-        failure = await self._persist(lambda: self._table.failure(self.step_id))
-        if failure is not None and not is_cancellation(failure):
-            raise failure
-        return False
+        self.ended = True
+        return True
+
+    def _failure(self) -> Awaitable[StatusError | None]:
+        return self._persist(lambda: self._table.visit(self.step_id))
 
     def _persist(self, look: Callable[[], Awaitable[T]]) -> Awaitable[T]:
         return retrying(lambda _: look(), None, self._retry)
@@ -215,11 +250,7 @@ class Execution:
     def _may_rerun(self) -> bool:
         effects = self._registration.effects
         harmless = effects is Effects.NONE or (effects is Effects.READS and not self.observed)
-        return (
-            harmless
-            and self._retry.patience > 0
-            and len(self._spent_keys) < _MOST_RERUNS * len(self.keys)
-        )
+        return harmless and self._retry.patience > 0
 
     def _lost_contact(self, failure: ConnectionFailed) -> Exception:
         if self._registration.effects is not Effects.WRITES:

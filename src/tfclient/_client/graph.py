@@ -15,7 +15,7 @@ from tfclient._client.registrar import RegisterOptions, Registrar
 from tfclient._client.registration import Registration
 from tfclient._client.step import Step
 from tfclient._graphs.prune import Subgraph, TensorSpec
-from tfclient._graphs.wiring.step import RESULT_SLOT, streamed_keys
+from tfclient._graphs.wiring.step import RESULT_SLOT, Delivery, streamed_keys
 from tfclient.proto import ExecutorOpts, GraphOptions, RunGraphResponse
 
 
@@ -37,7 +37,7 @@ class BaseGraph(Resource):
         self._subgraph = subgraph
         self._options = options
         self._on_close = on_close
-        self._registrations: dict[tuple[bool, bytes], Registration] = {}
+        self._registrations: dict[tuple[Delivery, bytes], Registration] = {}
         self._registering = asyncio.Lock()
         self._steps: set[Step] = set()
         self._streamed_keys: list[str] | None = None
@@ -93,11 +93,13 @@ class BaseGraph(Resource):
 
         async def prepare() -> Execution:
             tensors = await encode_feeds(feeds, self.feeds)
-            registration = await self._registration(streaming=True)
+            registration = await self._registration(Delivery.FILED if durable else Delivery.SENT)
             return Execution(registration, tensors, durable=durable, step_id=step_id)
 
         session = self._registrar.session
-        return Step(session, self.fetches, self._streamed_keys, prepare, self._steps)
+        return Step(
+            session, self.fetches, [] if durable else self._streamed_keys, prepare, self._steps
+        )
 
     async def _run(
         self,
@@ -122,11 +124,11 @@ class BaseGraph(Resource):
         return name_outputs(self._subgraph.fetches, values, contents), execution.reply
 
     async def _registration(
-        self, *, streaming: bool = False, graph_options: GraphOptions | None = None
+        self, delivery: Delivery = Delivery.REPLY, graph_options: GraphOptions | None = None
     ) -> Registration:
         """One form of this graph, which is registered when it is first needed."""
         self._check_usable()
-        form = streaming, b"" if graph_options is None else bytes(graph_options)
+        form = delivery, b"" if graph_options is None else bytes(graph_options)
         if form not in self._registrations:
             async with self._registering:
                 self._check_usable()
@@ -135,7 +137,7 @@ class BaseGraph(Resource):
                     if graph_options is not None:
                         options = dataclasses.replace(options, graph_options=graph_options)
                     self._registrations[form] = await self._registrar.register(
-                        self._subgraph, options, streaming=streaming
+                        self._subgraph, options, delivery
                     )
             self._check_usable()
         return self._registrations[form]

@@ -12,7 +12,7 @@ from tfclient._client.remote import RemoteSession
 from tfclient._client.result_table import ResultTable
 from tfclient._graphs.namespace import Namespace
 from tfclient._graphs.prune import Subgraph
-from tfclient._graphs.wiring.step import StepWiring, wire_step
+from tfclient._graphs.wiring.step import Delivery, StepWiring, wire_step
 from tfclient.proto import ConfigProto, GraphOptions
 
 
@@ -36,7 +36,7 @@ class Registrar:
         self._namespace_lock = threading.Lock()
 
     async def register(
-        self, subgraph: Subgraph, options: RegisterOptions, *, streaming: bool
+        self, subgraph: Subgraph, options: RegisterOptions, delivery: Delivery
     ) -> Registration:
         session = self.session
         session.scope.check()
@@ -49,7 +49,7 @@ class Registrar:
                     self._namespace,
                     devices=[device.name for device in session.devices],
                     default_device=options.device or session.site.device,
-                    streaming=streaming,
+                    delivery=delivery,
                 )
 
         graph, wiring = await asyncio.to_thread(wire)
@@ -62,4 +62,4 @@ class Registrar:
             ),
             self.table.open(),
         )
-        return Registration(session, self.table, subgraph, wiring, handle)
+        return Registration(session, self.table, subgraph, wiring, delivery, handle)

@@ -7,7 +7,7 @@ from functools import partial
 from tfclient._client.remote import RemoteSession
 from tfclient._client.result_table import ResultTable
 from tfclient._graphs.prune import Subgraph
-from tfclient._graphs.wiring.step import StepWiring
+from tfclient._graphs.wiring.step import Delivery, StepWiring
 
 
 class Registration:
@@ -19,6 +19,7 @@ class Registration:
         table: ResultTable,
         subgraph: Subgraph,
         wiring: StepWiring,
+        delivery: Delivery,
         handle: str,
     ) -> None:
         self.session = session
@@ -26,7 +27,9 @@ class Registration:
         self.wiring = wiring
         self.handle = handle
         self.effects = subgraph.effects
-        self.leaves_nothing = not (subgraph.uses_rendezvous or subgraph.uses_step_resources)
+        self.leaves_nothing = delivery is Delivery.REPLY and not (
+            subgraph.uses_rendezvous or subgraph.uses_step_resources
+        )
         self._steps = 0
         self._closed = False
 

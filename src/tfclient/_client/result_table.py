@@ -25,7 +25,7 @@ from tfclient._graphs.wiring.bundle import Bundle
 from tfclient._graphs.wiring.table import TableGraph
 from tfclient._transport.retry import RetryPolicy
 from tfclient._values.tensors import from_numpy, to_numpy
-from tfclient.errors import ConnectionFailed, Error, Malformed, NotFound, StatusError
+from tfclient.errors import Closed, ConnectionFailed, Error, Malformed, NotFound, StatusError
 from tfclient.proto import DataType, NamedTensorProto, RecvTensorRequest, RunGraphResponse
 
 _SWEEP_AT_KEYS = 256
@@ -115,14 +115,20 @@ class ResultTable:
             return False
         return True
 
-    async def failure(self, step_id: int) -> StatusError | None:
-        """The error that ended a step, which any graph run under its id gets too."""
+    async def visit(self, step_id: int, *feeds: NamedTensorProto) -> StatusError | None:
+        """Run a graph under another step's id, to hand it `feeds` or to get its error.
+
+        A cut during this call makes the step's sends and receives fail a second later.
+        """
+        handle, sweeper = await self._sweeper()
+        request = self._session.run_request(
+            handle, step_id, [integer_feed(sweeper.feed_key, []), *feeds], sweeper.output_keys
+        )
         try:
-            await self._run(await self._sweeper(), step_id, [], [])
-        except ConnectionFailed:
+            await self._session.run_graph(request)
+        except (ConnectionFailed, Closed):
             raise
         except StatusError as error:
-            self._session.scope.check()
             return error
         return None
 

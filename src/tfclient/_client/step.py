@@ -56,7 +56,10 @@ class Step(Resource):
 
     def key(self, name: object) -> RendezvousKey:
         """The rendezvous key on which an output is sent, for `worker.recv_tensor`."""
-        return RendezvousKey.parse(self._keys[self._position(name)])
+        index = self._position(name)
+        if not self._keys:
+            raise InvalidArgument("a durable step sends its outputs on no key; use `recv`")
+        return RendezvousKey.parse(self._keys[index])
 
     async def recv(self, name: object, *, timeout: float | None = None) -> NDArray[Any]:
         """Receive one output. Asking again gives the same array.
@@ -127,7 +130,7 @@ class Step(Resource):
     async def _fetch(self, execution: Execution, index: int) -> NDArray[Any]:
         slot = FIRST_STREAMED_SLOT + index
         try:
-            value = await self._receive_directly(execution, self._keys[index])
+            value = await self._receive_directly(execution, index)
             key = execution.keys[slot]
             if value is None:
                 key = await self._wait_until_filed(execution, slot)
@@ -140,10 +143,9 @@ class Step(Resource):
         execution.release(key, value.nbytes)
         return value
 
-    async def _receive_directly(self, execution: Execution, key: str) -> NDArray[Any] | None:
+    async def _receive_directly(self, execution: Execution, index: int) -> NDArray[Any] | None:
         """The output by RecvTensor, or None if it has to be looked up in the result table."""
-        # A cut under a pending receive would abort a durable step, and a key gives only once.
-        if execution.durable or key in self._asked:
+        if execution.durable or (key := self._keys[index]) in self._asked:
             return None
         self._asked.add(key)
         endpoint = self._session.endpoint

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import asyncio
 from collections import deque
-from contextlib import suppress
 from functools import partial
 
 from tfclient._client.chores import Chores
 from tfclient._client.endpoint import Endpoint, new_id
-from tfclient.errors import Error, InvalidArgument
+from tfclient.errors import ConnectionFailed, DeadlineExceeded, Error, InvalidArgument
 from tfclient.proto import CleanupGraphRequest, RunGraphRequest
 
 # The worker frees a step's own resources just after it replies, so an id rests before reuse.
 _RESTING_IDS = 8
 _SECOND_CLEANUP_SECONDS = 1.5
+_END_PARTIAL_SECONDS = 0.1
 
 
 class StepIds:
@@ -71,9 +71,11 @@ class StepIds:
         if step_id in self._partial:
             if running:
                 await call(stub.cleanup_graph, cleanup)
-            await self._end_partial_run(step_id)
+            await self.end_partial_run(step_id)
         await call(stub.cleanup_graph, cleanup)
         self._owed.discard(step_id)
+        if step_id not in self._abandoned:
+            self._partial.discard(step_id)
 
     async def aclose(self) -> None:
         self.forget()
@@ -87,7 +89,8 @@ class StepIds:
         if self._timer is not None:
             self._timer.cancel()
 
-    async def _end_partial_run(self, step_id: int) -> None:
+    async def end_partial_run(self, step_id: int) -> Error | None:
+        """Make a durable step's last call, which cancels it if it runs on. Returns its failure."""
         # With no graph handle this can end a partial run, but never start one.
         request = RunGraphRequest(
             session_handle=self._session_handle,
@@ -96,9 +99,14 @@ class StepIds:
             is_partial=True,
             is_last_partial_run=True,
         )
-        with suppress(Error):  # It repeats the step's own failure.
-            await self._endpoint.call(self._endpoint.stub.run_graph, request)
-        self._partial.discard(step_id)
+        end = partial(self._endpoint.stub.run_graph, timeout=_END_PARTIAL_SECONDS)
+        try:
+            await self._endpoint.call(end, request)
+        except (ConnectionFailed, DeadlineExceeded):
+            return None
+        except Error as error:
+            return None if "Graph handle is not found" in error.message else error
+        return None
 
     def _clean_again_later(self, step_id: int) -> None:
         """A cleanup can overtake the RunGraph that it is for, on another thread or connection."""

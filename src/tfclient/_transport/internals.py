@@ -120,7 +120,8 @@ class _StatusReader(grpclib.client.Stream[Any, Any]):
         self._codec = ProtoCodec()
         self._status_details_codec = None
 
-    def error(self, headers: dict[str, str], trailers: dict[str, str]) -> Error | None:
+    def foreign_answer(self, headers: dict[str, str]) -> Error | None:
+        """The error if something other than a gRPC server answered."""
         try:
             self._raise_for_status({":status": "missing", **headers})
         except GRPCError as error:
@@ -130,7 +131,13 @@ class _StatusReader(grpclib.client.Stream[Any, Any]):
             return from_status(error.status.value, cause)
         try:
             self._raise_for_content_type(headers)
-            status, text, _ = self._process_grpc_status(trailers or headers)
+        except GRPCError as error:
+            return Malformed(f"the reply is not gRPC: {error.message}")
+        return None
+
+    def status(self, trailers: dict[str, str]) -> Error | None:
+        try:
+            status, text, _ = self._process_grpc_status(trailers)
         except GRPCError as error:
             return Malformed(f"the reply is not gRPC: {error.message}")
         return from_status(status.value, text or "") if status.value else None
@@ -261,12 +268,14 @@ class Connection(asyncio.BufferedProtocol):
         if (exchange := self.exchanges.get(stream_id)) is None:
             return
         headers, trailers = exchange.headers, exchange.trailers
-        if exchange.error is not None and headers.get(":status") == "200":
-            exchange.finish(exchange.error)
-        elif trailers.get("grpc-status") == "0":
+        if trailers.get("grpc-status") == "0":
             exchange.finish(None)
         else:
-            exchange.finish(_STATUS_READER.error(headers, trailers))
+            exchange.finish(
+                _STATUS_READER.foreign_answer(headers)
+                or exchange.error
+                or _STATUS_READER.status(trailers or headers)
+            )
         if self._senders:
             self.wake_senders()
 

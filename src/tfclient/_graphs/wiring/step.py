@@ -11,11 +11,13 @@ Each run is fed a fresh ticket, and files entries in the result table under keys
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tfclient._graphs import schema
 from tfclient._graphs.builder import Tensor
+from tfclient._graphs.effects import Effects
 from tfclient._graphs.namespace import Namespace
 from tfclient._graphs.placement import place
 from tfclient._graphs.prune import Subgraph, TensorSpec
@@ -27,12 +29,21 @@ RESULT_SLOT = 1
 FIRST_STREAMED_SLOT = 2
 
 
+class Delivery(enum.Enum):
+    """How outputs leave a step, besides by the result table."""
+
+    REPLY = "together, in RunGraph's reply"
+    SENT = "one by one, each to a RecvTensor"
+    FILED = "one by one, by the table alone"
+
+
 @dataclass(frozen=True)
 class StepWiring:
     """The keys and formats of a wired graph."""
 
     label: str
     ticket_key: str
+    watchdog_key: str
     feed_keys: list[str]
     result: Bundle
     result_keys: list[str]
@@ -43,14 +54,14 @@ class StepWiring:
         return FIRST_STREAMED_SLOT + len(self.streamed)
 
 
-def _wires(subgraph: Subgraph, site: Site, streaming: bool) -> Wires:
-    traits = subgraph.may_be_dead, subgraph.has_ref_variables, streaming
+def _wires(subgraph: Subgraph, site: Site, delivery: Delivery) -> Wires:
+    traits = subgraph.may_be_dead, subgraph.has_ref_variables, delivery
     return Wires(site, subgraph.feeds, subgraph.fetches, subgraph.targets, traits)
 
 
 def streamed_keys(subgraph: Subgraph, site: Site) -> list[str]:
     """The rendezvous key on which each output is sent when streaming."""
-    wires = _wires(subgraph, site, streaming=True)
+    wires = _wires(subgraph, site, Delivery.SENT)
     return [str(wires.key(f"output{index}")) for index in range(len(subgraph.fetches))]
 
 
@@ -61,18 +72,25 @@ def wire_step(
     *,
     devices: Sequence[str],
     default_device: str,
-    streaming: bool,
+    delivery: Delivery,
 ) -> tuple[bytes, StepWiring]:
     """The serialised graph to register, and how to talk to it."""
     graph_def = schema.GraphDef()
     graph_def.CopyFrom(subgraph.graph_def)
     place(graph_def, devices, default_device)
-    wires = _wires(subgraph, site, streaming)
+    wires = _wires(subgraph, site, delivery)
     step = _StepWires(wires, subgraph, namespace.admit(graph_def))
     with wires.device(site.device):
-        wiring = step.build(graph_def, streaming)
+        wiring = step.build(graph_def, delivery)
     # Concatenated messages merge, and ours goes first so that the user's versions stand.
     return wires.SerializeToString() + graph_def.SerializeToString(), wiring
+
+
+def _hold_until(started: Tensor, graph_def: schema.GraphDef) -> None:
+    """Let nothing run before `started`, so that a step with no entry has had no side effects."""
+    for node in graph_def.node:
+        if not node.input:
+            node.input.append(f"^{started.node}")
 
 
 class _StepWires:
@@ -81,48 +99,59 @@ class _StepWires:
         self._subgraph = subgraph
         self._renamed = renamed
 
-    def build(self, graph_def: schema.GraphDef, streaming: bool) -> StepWiring:
+    def build(self, graph_def: schema.GraphDef, delivery: Delivery) -> StepWiring:
         wires, subgraph = self._wires, self._subgraph
-        feed_keys = self._connect_feeds(graph_def)
         self._ticket, ticket_key = wires.receive("ticket", DataType.DT_INT64)
+        feeds = [wires.receive(f"feed{i}", feed.dtype) for i, feed in enumerate(subgraph.feeds)]
+        received = [tensor for tensor, _ in feeds]
         # A TensorArray is freed when its step ends, however it ends.
         pulse = wires.op("TensorArrayV3", wires.constant(0, "int32"), dtype=DataType.DT_FLOAT)
-        wires.store(self._ticket, list(pulse.outputs))
+        started = wires.store(self._ticket, list(pulse.outputs), *received)
+        if subgraph.effects is Effects.WRITES:
+            _hold_until(started, graph_def)
+        self._connect_feeds(graph_def, received)
 
         outputs = [self._output(fetch) for fetch in subgraph.fetches]
         finished = [wires.tensor(self._node(name), DataType.DT_FLOAT) for name in subgraph.targets]
         streamed = []
-        if streaming:
+        if delivery is not Delivery.REPLY:
             for index, output in enumerate(outputs):
                 bundle, _, stored = self._store(FIRST_STREAMED_SLOT + index, [output], [])
-                # Too large a tensor would crash some workers, so it is sent as a dead one.
-                fits = wires.op("Switch", self._ticket, bundle.fits_a_message(wires, output))
-                after = [stored, wires.op("Identity", fits.output(1))]
-                wires.offer(f"output{index}", wires.op("Identity", output, after=after))
+                if delivery is Delivery.SENT:
+                    # Too large a tensor would crash some workers, so it is sent as a dead one.
+                    fits = wires.op("Switch", self._ticket, bundle.fits_a_message(wires, output))
+                    after = [stored, wires.op("Identity", fits.output(1))]
+                    wires.offer(f"output{index}", wires.op("Identity", output, after=after))
                 streamed.append(bundle)
                 finished.append(stored)
             outputs = []
         result, packed, stored = self._store(RESULT_SLOT, outputs, finished)
-        self._watch_for_cleanup(stored)
-        result_keys = [wires.offer(f"result{i}", part) for i, part in enumerate(packed)]
-        return StepWiring(wires.label, ticket_key, feed_keys, result, result_keys, streamed)
+        # A send can fail, which must not stop the result from being filed.
+        result_keys = [wires.offer(f"result{i}", part, stored) for i, part in enumerate(packed)]
+        return StepWiring(
+            label=wires.label,
+            ticket_key=ticket_key,
+            watchdog_key=self._watchdog(stored),
+            feed_keys=[key for _, key in feeds],
+            result=result,
+            result_keys=result_keys,
+            streamed=streamed,
+        )
 
     def _node(self, name: str) -> str:
         return self._renamed.get(name, name)
 
-    def _connect_feeds(self, graph_def: schema.GraphDef) -> list[str]:
-        sources, keys = {}, []
-        for index, feed in enumerate(self._subgraph.feeds):
-            received, key = self._wires.receive(f"feed{index}", feed.dtype)
-            sources[self._node(feed.source.rpartition(":")[0])] = received
-            keys.append(key)
+    def _connect_feeds(self, graph_def: schema.GraphDef, received: list[Tensor]) -> None:
+        sources = {
+            self._node(feed.source.rpartition(":")[0]): tensor
+            for feed, tensor in zip(self._subgraph.feeds, received, strict=True)
+        }
         for node in graph_def.node if sources else ():
             if (source := sources.get(node.name)) is not None:
                 node.op = "Identity"
                 node.input.insert(0, source.name)
                 node.attr.clear()
                 node.attr["T"].type = source.dtype
-        return keys
 
     def _output(self, fetch: TensorSpec) -> Tensor:
         node, _, index = fetch.source.rpartition(":")
@@ -163,11 +192,11 @@ class _StepWires:
         )
         return wires.op("Merge", [output, empty])
 
-    def _watch_for_cleanup(self, last: Tensor) -> None:
+    def _watchdog(self, last: Tensor) -> str:
         """Keep a receive pending to the end, so that CleanupGraph cancels the step.
 
-        The worker misses a cancelled call if it comes just before the step starts.
+        The worker misses a cancelled call if it comes just before the step starts. Feeding the
+        returned key calls the watchdog off.
         """
-        key = self._wires.key("finished")
-        self._wires.recv(key, DataType.DT_INT64)
-        self._wires.send(self._wires.op("Identity", self._ticket, after=[last]), key)
+        self._wires.receive("watchdog", DataType.DT_INT64)
+        return self._wires.offer("watchdog", self._ticket, last)

@@ -44,10 +44,10 @@ class Wires(GraphBuilder):
         key = self.key(name)
         return self.recv(key, dtype), str(key)
 
-    def offer(self, name: str, tensor: Tensor) -> str:
+    def offer(self, name: str, tensor: Tensor, *after: Tensor) -> str:
         """Send a tensor to the client. Returns the key to ask for."""
         key = self.key(name)
-        self.send(tensor, key)
+        self.send(tensor, key, after=after)
         return str(key)
 
     def integers(self, value: object) -> Tensor:

@@ -1,0 +1,96 @@
+import asyncio
+import contextlib
+import gc
+import random
+
+import numpy as np
+import psutil
+from support.client_graphs import Bench, eventually, filler, table_keys
+
+import tfclient
+from tfclient import errors
+
+
+async def mixed_calls(bench, big, rng, count):
+    async def streamed(graph, name):
+        async with graph.start({"x": np.zeros(2000, np.float32)}) as step:
+            await step.recv(name, timeout=0.01)
+
+    async def cancelled():
+        task = asyncio.create_task(bench.gated.run({"x": np.zeros(2000, np.float32)}))
+        await asyncio.sleep(rng.random() / 100)
+        task.cancel()
+        await asyncio.wait([task])
+
+    calls = {
+        lambda: bench.counted.run({"x": np.zeros(2000, np.float32)}): 70,
+        lambda: bench.counted.run({"x": 1}, durable=True): 4,
+        lambda: big.run({"size": 600_000, "value": 1}): 1,
+        lambda: big.run({"size": 600_000, "value": 1}, timeout=0.001): 1,
+        lambda: bench.gated.run({"x": 1}, timeout=0.005): 6,
+        lambda: bench.gated.run({"x": 1}, timeout=0.005, durable=True): 2,
+        lambda: streamed(bench.counted, "y"): 6,
+        lambda: streamed(bench.gated, "checked"): 4,
+        cancelled: 6,
+    }
+    chosen = iter(rng.choices(list(calls), list(calls.values()), k=count))
+
+    async def caller():
+        for call in chosen:
+            with contextlib.suppress(errors.DeadlineExceeded):
+                await call()
+
+    await asyncio.gather(*(caller() for _ in range(16)))
+
+
+async def test_nothing_grows_over_10_000_mixed_calls(make_cluster):
+    local, rng = await make_cluster(workers=1), random.Random(0)
+    here, there = psutil.Process(), psutil.Process(local.pid())
+
+    async def at_rest():
+        step_ids = session._remote.step_ids
+        await eventually(lambda: table_keys(session), lambda keys: not keys)
+        await eventually(lambda: asyncio.sleep(0, step_ids._owed == set(step_ids._idle)))
+        await eventually(lambda: asyncio.sleep(0, not step_ids._abandoned))
+        await eventually(lambda: asyncio.sleep(0, len(asyncio.all_tasks()) == 1))
+        gc.collect()
+        return np.array([len(gc.get_objects()), here.num_fds(), there.memory_info().rss])
+
+    async with tfclient.connect(local.address()) as worker, worker.session() as session:
+        bench, big = await Bench(session).open(), await filler(session)
+        await mixed_calls(bench, big, rng, 2000)
+        before = await at_rest()
+        await mixed_calls(bench, big, rng, 10_000)
+        objects, sockets, worker_bytes = await at_rest() - before
+        await bench.open_gate(1)
+        assert await bench.unclaimed() == 1, "a cancelled step is still waiting"
+    assert objects < 500
+    assert sockets == 0
+    # The calls moved 550 MB through the worker, whose allocator keeps a little of it.
+    assert worker_bytes < 60e6
+
+
+async def test_the_worker_keeps_no_large_result_that_the_client_has(make_cluster):
+    local = await make_cluster(workers=1)
+    there = psutil.Process(local.pid())
+    async with tfclient.connect(local.address()) as worker, worker.session() as session:
+        graph, before = await filler(session), there.memory_info().rss
+        for durable in False, True:
+            await graph.run({"size": 50_000_000, "value": 1}, durable=durable)
+            await eventually(lambda: asyncio.sleep(0, there.memory_info().rss - before < 50e6))
+
+
+async def test_cancelling_thousands_of_calls_harms_no_other(make_cluster):
+    local = await make_cluster(workers=1)
+    async with tfclient.connect(local.address()) as worker:
+        doomed, spared = [await Bench(await worker.session()).open() for _ in range(2)]
+        survivor = asyncio.create_task(spared.gated.run({"x": 1}))
+        tasks = [asyncio.create_task(doomed.gated.run({"x": 1})) for _ in range(3000)]
+        await doomed.until_runs(3000)
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+        assert all(task.cancelled() for task in tasks)
+        await spared.open_gate(2)
+        assert (await survivor)["checked"] == 2
+        assert (await doomed.counted.run({"x": 1}))["count"] == 3001
