@@ -6,7 +6,7 @@ import os
 import re
 import ssl
 
-from tfclient._graphs.namespace import user_names
+from tfclient._graphs.namespace import WIRING_PREFIX, user_names
 from tfclient.errors import (
     Aborted,
     Allocation,
@@ -33,11 +33,10 @@ _NOISE = re.compile(
     re.DOTALL,
 )
 _NODE = re.compile(r"\{\{node (\S+?)\}\}|\[\[(?:node )?([\w.][\w./>-]*)\]\]")
-_USAGE = re.compile(
-    r"Current usage from device: (?P<device>[^,\s]+)"
-    r"|(?P<size>[\d.]+)(?P<unit>[KMGTPE]i)?B from (?P<node>\S+)(?=\n)"
-)
-_UNITS = [None, "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]
+_REPORT = re.compile(r"Current usage from device: ([^,\s]+), allocator: (.*)\n((?:  .*\n)*)")
+_USAGE = re.compile(r"([\d.]+)([KMGTPE]i|)B from (\S+)\n")
+_FETCH = "(fetch)"
+_UNITS = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]
 
 
 def from_status(code: int, text: str) -> StatusError:
@@ -50,21 +49,29 @@ def from_status(code: int, text: str) -> StatusError:
     cause = _NODE.sub(lambda match: match[1] or "", _NOISE.sub("", text))
     message = " ".join(cause.split()) or f"the worker answered with status {code}"
     if code == ResourceExhausted.code and "OOM when allocating" in text:
-        error = OutOfMemory(message, node=node)
+        error = OutOfMemory(message, node=node and _holder(node))
         error.allocations = _allocations(text)
         return error
     return _ERROR_BY_CODE.get(code, Unknown)(message, node=node)
 
 
 def _allocations(text: str) -> list[Allocation]:
-    device, found = "", []
-    for match in _USAGE.finditer(text):
-        if match["device"]:
-            device = match["device"]
-        else:
-            size = float(match["size"]) * 1024 ** _UNITS.index(match["unit"])
-            found.append(Allocation(match["node"], round(size), device))
+    # Each call that the error passes through adds a later report, made after memory was freed.
+    reports: dict[tuple[str, str], str] = {}
+    for device, allocator, lines in _REPORT.findall(text):
+        reports.setdefault((device, allocator), lines)
+    found = [
+        Allocation(_holder(node), round(float(size) * 1024 ** _UNITS.index(unit)), device)
+        for (device, _), lines in reports.items()
+        for size, unit, node in _USAGE.findall(lines)
+        # Of the wiring's memory only copies of outputs matter, not its few bytes of bookkeeping.
+        if unit or not node.startswith(WIRING_PREFIX)
+    ]
     return sorted(found, key=lambda allocation: -allocation.bytes)
+
+
+def _holder(node: str) -> str:
+    return _FETCH if node.startswith(WIRING_PREFIX) else node
 
 
 def connection_failed(cause: str, *, sent: bool) -> ConnectionFailed:
