@@ -25,7 +25,7 @@ def test_the_private_methods_that_we_call_exist(owner):
     assert [name for name in ASSUMED[owner].split() if not hasattr(owner, name)] == []
 
 
-@pytest.mark.parametrize("ours", [internals._H2, internals._Events])
+@pytest.mark.parametrize("ours", [internals._H2, internals._Events, internals.DroppingServer])
 def test_the_methods_that_we_override_exist(ours):
     overridden = [name for name in vars(ours) if not name.startswith("__")]
     assert [name for name in overridden if not hasattr(ours.__base__, name)] == []

@@ -8,12 +8,14 @@ own streams end a call by cancelling its task, which breaks `asyncio.timeout` an
 from __future__ import annotations
 
 import asyncio
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, cast
 
 import grpclib.client
 import grpclib.protocol
+import grpclib.server
 import hpack
 from grpclib.config import Configuration
 from grpclib.encoding.proto import ProtoCodec
@@ -403,3 +405,22 @@ class Connection(asyncio.BufferedProtocol):
         self._flush_due = False
         if not self._transport.is_closing():
             self._link.flush()
+
+
+class DroppingServer(grpclib.server.Server):
+    """A server for the test kit whose connections end when it closes, as a process's do."""
+
+    def __init__(self, handler: Any) -> None:
+        super().__init__([handler])
+        self._protocols: weakref.WeakSet[grpclib.protocol.H2Protocol] = weakref.WeakSet()
+
+    def _protocol_factory(self) -> grpclib.protocol.H2Protocol:
+        protocol = super()._protocol_factory()
+        self._protocols.add(protocol)
+        return protocol
+
+    def close(self) -> None:
+        for protocol in self._protocols:
+            if hasattr(protocol, "processor"):
+                protocol.processor.close()
+        super().close()
