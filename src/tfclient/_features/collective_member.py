@@ -7,7 +7,6 @@ worker until it restarts. So all that can fail is first asked through RPCs, wher
 from __future__ import annotations
 
 import asyncio
-import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -36,9 +35,8 @@ from tfclient.errors import (
     WorkerRestarted,
 )
 
-# A host that loses power closes no connection, so one that has been quiet is asked again.
-_TRUSTED_SECONDS = 0.5
 _ONCE = RetryPolicy(patience=0)
+_FULL_GROUP_KEY = -1
 _REDUCTION_TYPE = 0
 _TYPES = {BROADCAST: 1, GATHER: 2}
 
@@ -65,7 +63,6 @@ class Member:
         self._graphs: dict[tuple[Operation, bool], BaseGraph] = {}
         self._registering = asyncio.Lock()
         self._connection: object = None
-        self._heard_at = 0.0
 
     def __str__(self) -> str:
         channel = self.endpoint.channel
@@ -153,15 +150,14 @@ class Member:
         await self.endpoint.call(self._remote.stub.complete_instance, request)
 
     @property
-    def is_trusted(self) -> bool:
-        """Whether this very process answered just now, on a connection that is still open."""
+    def is_connected(self) -> bool:
+        """Whether the connection on which this very process last answered is still open."""
         connection = self.endpoint.channel.dialer.current
         return (
             self._remote.scope.make_error is None
             and connection is not None
             and connection is self._connection
             and not connection.closed.done()
-            and time.monotonic() - self._heard_at < _TRUSTED_SECONDS
         )
 
     async def ask(self, *, once: bool = False) -> None:
@@ -170,7 +166,14 @@ class Member:
         await self.endpoint.devices(_ONCE if once else None)
         self._remote.scope.check()
         self._connection = self.endpoint.channel.dialer.current
-        self._heard_at = time.monotonic()
+
+    async def check_for_poison(self) -> None:
+        """Ask to join a group with no room. Only a poisoned worker fails for another reason."""
+        try:
+            await self.join(_FULL_GROUP_KEY, 0)
+        except Internal as error:
+            if "Collective ops is aborted" in error.message:
+                raise
 
     async def run(
         self, instance: Instance, key: int, value: NDArray[Any] | None, step_id: int
@@ -197,7 +200,6 @@ class Member:
         finally:
             execution.finish(clean_up=False)
             step_ids.unclaim(step_id, wiring.label)
-        self._heard_at = time.monotonic()
         return name_outputs(graph.fetches, values, contents)["y"], execution.reply is not None
 
     async def stop(self, step_id: int) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterable, Sequence
 from functools import partial
 from numbers import Integral
@@ -26,6 +27,8 @@ from tfclient.errors import Error, InvalidArgument, WorkerRestarted
 _GROUP_KEYS = range(1 << 24, 1 << 31)
 # Members send each other chunks of 4,096 bytes by default, each with 3 bytes of framing.
 _FRAMING_SHARE = 1024
+# Neither poisoning nor a loss of power closes a connection, so a group that was idle asks first.
+_TRUSTED_SECONDS = 0.5
 
 
 class Group(Resource):
@@ -60,7 +63,9 @@ class Group(Resource):
         if not self._members:
             raise InvalidArgument("a group needs at least one worker")
         self._others = [Member(worker) for worker in others if worker not in workers]
+        self._tasks = self._members  # and the leader, once it is known
         self._timeout = timeout
+        self._trusted_until = 0.0
         self._steps = SharedSteps(self._members)
         self._roster: Roster | None = None
         # A worker never forgets an instance key, so each is used again for its own kind of call.
@@ -149,7 +154,7 @@ class Group(Resource):
         check_size(size + size // _FRAMING_SHARE)
         step = partial(self._step, self._roster, Instance(operation, sample.size, root), values)
         try:
-            return [flat.reshape(shape) for flat in await watched(self._members, timeout, step)]
+            return [flat.reshape(shape) for flat in await watched(self._tasks, timeout, step)]
         except Error:
             self._check_open()
             raise
@@ -171,12 +176,17 @@ class Group(Resource):
             reusable = all(uncut for _, uncut in outcomes)
         finally:
             self._steps.release(step_id, reusable=reusable)
+            self._trusted_until = time.monotonic() + _TRUSTED_SECONDS if reusable else 0.0
         return [result for result, _ in outcomes]
 
     async def _check_members(self) -> None:
-        """Reading from a peer that has died or restarted would poison the others."""
-        if asks := [member.ask() for member in self._members if not member.is_trusted]:
-            await all_of(*asks)
+        """Reading from a peer that is dead, restarted or poisoned would poison the others."""
+        connected = all(task.is_connected for task in self._tasks)
+        if not connected or time.monotonic() > self._trusted_until:
+            self._trusted_until = 0.0
+            await all_of(*(task.ask() for task in self._tasks))
+            await all_of(*(member.check_for_poison() for member in self._members))
+            self._trusted_until = time.monotonic() + _TRUSTED_SECONDS
 
     async def _open(self) -> None:
         hint = f": the members may have different leaders; {LEADER_ADVICE}"
@@ -190,6 +200,7 @@ class Group(Resource):
             names = ", ".join(map(str, members))
             raise InvalidArgument(f"each member must be a different task, but they are {names}")
         leader = await find_leader(members, self._others)
+        self._tasks = list(dict.fromkeys([*members, leader]))
         key = await self._new_key(leader)
         ranked, *_ = await all_of(*(member.join(key, self.size) for member in members))
         self._roster = Roster(key, incarnations, [ranked.index(name) for name in incarnations])
