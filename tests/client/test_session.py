@@ -131,7 +131,7 @@ async def test_cleanup_finishes_under_repeated_cancellation(worker, address, mak
 
     task = asyncio.create_task(user())
     handle = await entered
-    while task.cancel():  # noqa: ASYNC110
+    while task.cancel():
         await asyncio.sleep(0.005)
     assert task.cancelled()
     assert await is_deleted(worker, handle)

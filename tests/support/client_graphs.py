@@ -82,7 +82,7 @@ class Bench:
 
 async def eventually(look, holds=bool, seconds=15):
     async with asyncio.timeout(seconds):
-        while not holds(seen := await look()):  # noqa: ASYNC110
+        while not holds(seen := await look()):
             await asyncio.sleep(0.01)
     return seen
 
