@@ -20,7 +20,7 @@ from tfclient._graphs import schema
 from tfclient._graphs.effects import Effects
 from tfclient._graphs.load import GraphSource, load_graph
 from tfclient._graphs.prune import Names, TensorSpec, as_names, prune
-from tfclient._graphs.wiring.step import RESULT_SLOT
+from tfclient._graphs.wiring.step import RESULT_SLOT, Delivery
 from tfclient._values.cluster_spec import Task
 from tfclient.errors import DeadlineExceeded, FailedPrecondition, InvalidArgument
 from tfclient.proto import ConfigProto, RunMetadata, RunOptions
@@ -102,7 +102,7 @@ class BaseProgram(Resource):
         Raises:
             WorkerRestarted: A task that the step needs has lost its state. Load the graph again.
             Unavailable: A task that the step needs is down.
-            OutcomeUnknown: A step with side effects was cut off while it ran.
+            OutcomeUnknown: A step with side effects was cut off, or a task fell silent in it.
             DeadTensor: An output is in a branch that was not taken.
         """
         outputs, _ = await self._within(timeout, partial(self._run, feeds, fetches, targets))
@@ -176,10 +176,10 @@ class BaseProgram(Resource):
                 targets=targets,
                 dtypes=self._options.dtypes,
             )
-            nodes, wiring, stores = wire_master_step(subgraph, master.site)
-            registration = Registration(master, master.table, subgraph, wiring, handle="")
+            nodes, wiring, to_run = wire_master_step(subgraph, master.site)
+            registration = Registration(master, master.table, subgraph, wiring, Delivery.REPLY, "")
             members = placement.involved(subgraph.graph_def, self._members)
-            return nodes, _Plan(subgraph.feeds, subgraph.fetches, registration, stores, members)
+            return nodes, _Plan(subgraph.feeds, subgraph.fetches, registration, to_run, members)
 
         async with self._planning:
             if combination not in self._plans:
@@ -236,7 +236,7 @@ class BaseProgram(Resource):
                 await self._watch.aclose()
 
     def _close_seconds(self) -> float:
-        return min((m.endpoint.close_seconds() for m in self._members), default=CLOSE_SECONDS)
+        return self._members[0].endpoint.close_seconds() if self._members else CLOSE_SECONDS
 
     def __repr__(self) -> str:
         return f"<Program on {[str(member.task) for member in self._members]}>"

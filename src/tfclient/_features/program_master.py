@@ -30,9 +30,11 @@ from tfclient.errors import (
     ConnectionFailed,
     Error,
     FailedPrecondition,
+    Internal,
     InvalidArgument,
     OutcomeUnknown,
     StatusError,
+    TooLarge,
 )
 from tfclient.proto import (
     CloseSessionRequest,
@@ -55,6 +57,7 @@ from tfclient.proto import (
 )
 
 _START_SECONDS = 2.0
+_OVERSIZED = "exceeds the 2GB protobuf limit"
 
 
 def session_config(config: ConfigProto | None, isolate_session_state: bool) -> ConfigProto:
@@ -154,16 +157,22 @@ class MasterSession(RemoteSession):
         step = self.steps.get(request.request_id)
         if step is None:
             return await super().run_graph(request)
-        reply = await self.master_stub.run_step(
-            RunStepRequest(
-                self.handle,
-                feed=request.send,
-                fetch=request.recv_key,
-                target=step.targets,
-                options=step.options,
-                request_id=request.request_id,
-            )
+        run = RunStepRequest(
+            self.handle,
+            feed=request.send,
+            fetch=request.recv_key,
+            target=step.targets,
+            options=step.options,
+            request_id=request.request_id,
         )
+        try:
+            reply = await self.master_stub.run_step(run)
+        except Internal as error:
+            if _OVERSIZED not in error.message:
+                raise
+            cause = "a tensor that goes between tasks is over the 2 GiB message limit"
+            too_large = TooLarge(f"{cause}; split it in the graph. {error.message}")
+            raise self.endpoint.channel.locate(too_large, "RunStep") from None
         step.metadata = reply.metadata
         return RunGraphResponse(recv=reply.tensor)
 

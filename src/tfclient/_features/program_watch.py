@@ -13,8 +13,8 @@ from tfclient.errors import (
     Aborted,
     Cancelled,
     Error,
-    FailedPrecondition,
     Internal,
+    OutcomeUnknown,
     Unavailable,
     Unknown,
 )
@@ -24,7 +24,7 @@ T = TypeVar("T")
 _PERIOD_SECONDS = 0.5
 _DIAGNOSIS_SECONDS = 2.0
 # What the master may answer when one of its tasks has died or restarted.
-_SUSPICIOUS = frozenset({Aborted, Cancelled, FailedPrecondition, Internal, Unavailable, Unknown})
+_SUSPICIOUS = frozenset({Aborted, Cancelled, Internal, Unavailable, Unknown})
 
 
 class Watch:
@@ -63,20 +63,20 @@ class Watch:
                         watcher.cancel()
         except Error as error:
             if type(error) in _SUSPICIOUS:
-                await self.diagnose(members, writes=writes)
+                await self._diagnose(members)
             raise
         except TimeoutError:
             if watcher is None or not alarm.expired():
                 raise
         raise watcher.result()
 
-    async def diagnose(self, members: Sequence[Member], *, writes: bool = False) -> None:
+    async def _diagnose(self, members: Sequence[Member]) -> None:
         """Raise an error that names a member which has restarted or is down, if there is one."""
         statuses = await all_of(*(member.status(_DIAGNOSIS_SECONDS) for member in members))
         self._check_incarnations(members)
         for member, status in zip(members, statuses, strict=True):
             if isinstance(status.error, Unavailable):
-                raise _down(member, status.error, writes)
+                raise _down(member, status.error, writes=False)
 
     def silent(self) -> list[Member]:
         """The members that are keeping a probe waiting."""
@@ -121,6 +121,5 @@ class Watch:
 
 def _down(member: Member, cause: Error, writes: bool) -> Error:
     message = f"{member} is down: {cause.message}"
-    if writes:
-        message += "; the step may have had some of its effects"
-    return member.endpoint.channel.locate(Unavailable(message))
+    error = OutcomeUnknown(f"the step's outcome is unknown: {message}") if writes else None
+    return member.endpoint.channel.locate(error or Unavailable(message))

@@ -25,14 +25,17 @@ def table_graph(site: Site) -> schema.GraphDef:
 def wire_master_step(
     subgraph: Subgraph, site: Site
 ) -> tuple[schema.GraphDef, StepWiring, list[str]]:
-    """The nodes to add, the names to feed and fetch, and the targets that file the result."""
+    """The nodes to add, the names to feed and fetch, and the targets to run."""
     fetches = tuple(dataclasses.replace(spec, source=_source(spec)) for spec in subgraph.fetches)
     wires = _MasterWires(site, subgraph.feeds, fetches, subgraph.targets)
     step = _StepWires(wires, dataclasses.replace(subgraph, fetches=fetches), {})
     with wires.device(site.device):
         wiring = step.build(schema.GraphDef(), Delivery.REPLY)
     wiring = dataclasses.replace(wiring, feed_keys=[_source(feed) for feed in subgraph.feeds])
-    return wires.graph_def, wiring, wires.stores
+    # Unless they are named, the master's optimiser may drop targets that have no side effects.
+    fed = {split_tensor_name(feed.source)[0] for feed in subgraph.feeds}
+    targets = [target for target in subgraph.targets if target not in fed]
+    return wires.graph_def, wiring, [*wires.stores, *targets]
 
 
 def _source(spec: TensorSpec) -> str:
