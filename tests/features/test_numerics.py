@@ -3,12 +3,15 @@ import asyncio
 import ml_dtypes
 import numpy as np
 import pytest
-from support.numerics import assert_dump_agrees, floats, load, origins  # noqa: F401
+from support import numerics
+from support.numerics import assert_dump_agrees, floats, origins
 
 import tfclient
 from tfclient import GraphBuilder, errors
 from tfclient._features import numerics_log
 from tfclient._formats.numerics_report import Finding, Health, NumericsReport
+
+load = numerics.load
 
 
 def chain(dtype="float32"):

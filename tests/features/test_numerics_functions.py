@@ -7,17 +7,19 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import support.numerics
-from support.numerics import assert_dump_agrees, load, origins  # noqa: F401
+from support import numerics
+from support.numerics import assert_dump_agrees, origins
 
-from tfclient import errors
+from tfclient import Cluster, errors
 from tfclient._graphs.probes.log import CAPACITY
+
+load = numerics.load
 
 
 @pytest.fixture(scope="module")
 def made(tmp_path_factory):
     folder = tmp_path_factory.mktemp("numerics")
-    script = Path(support.numerics.__file__).with_name("numerics_export.py")
+    script = Path(numerics.__file__).with_name("numerics_export.py")
     child = subprocess.run([sys.executable, script, folder], capture_output=True, text=True)
     assert child.returncode == 0, child.stderr
     return folder
@@ -123,3 +125,16 @@ async def test_variables_are_followed_into_functions(calls):
     for fetch in ("scaled", "trained"):
         [found] = (await calls.check({"x": 1}, fetch)).findings
         assert (found.role, found.variable) == ("variable", "weight")
+
+
+async def test_functions_and_loops_may_span_tasks(make_cluster, made, tmp_path):
+    local = await make_cluster(workers=2)
+    async with Cluster(local.spec) as cluster, cluster.load(made / "two_tasks.pb") as program:
+        await program.run(targets="weight/Assign")
+        for fetch, x, occurrence in (("called", -1, 0), ("looped", 2.5, 3)):
+            folder = tmp_path / fetch
+            report = await program.check_numerics({"x": x}, fetches=fetch, dump_dir=folder)
+            [found] = report.findings
+            assert (found.op_name, found.occurrence) == ("log", occurrence)
+            assert found.device == "/job:worker/replica:0/task:1/device:CPU:0"
+            assert_dump_agrees(folder, report)

@@ -91,11 +91,33 @@ def functions(x):
     tf.group(weight.assign(x), name="set")
 
 
-def save(name):
+def two_tasks():
+    x = tf1.placeholder(tf.float32, [], "x")
+    with tf.device("/job:worker/task:1"):
+        weight = tf1.get_variable("weight", initializer=2.0, use_resource=True)
+
+    @tf.function
+    def far(x):
+        with tf.device("/job:worker/task:1"):
+            return logarithm(x) * weight
+
+    def body(i, total):
+        with tf.device("/job:worker/task:0"):
+            return i + 1, total + far(x - tf.cast(i, x.dtype))
+
+    tf.identity(far(x) + 1, "called")
+    tf.identity(tf.while_loop(lambda i, _: i < 5, body, [0, 0.0])[1], "looped")
+
+
+def one_task():
+    x = tf1.placeholder(tf.float32, [], "x")
+    control_flow(x, tf1.placeholder(tf.int32, [], "k"))
+    functions(x)
+
+
+def save(name, build):
     with tf.Graph().as_default() as graph:
-        x = tf1.placeholder(tf.float32, [], "x")
-        control_flow(x, tf1.placeholder(tf.int32, [], "k"))
-        functions(x)
+        build()
     (folder / f"{name}.pb").write_bytes(graph.as_graph_def().SerializeToString())
 
 
@@ -103,6 +125,7 @@ given = keras.Input((2,), name="given")
 same = keras.layers.Dense(2, kernel_initializer="identity")(given)
 result = keras.layers.Dense(1)(Countdown()(same))
 keras.Model(given, {"result": result}).export(folder / "keras", verbose=False)
-save("functional")
+save("functional", one_task)
+save("two_tasks", two_tasks)
 tf1.disable_control_flow_v2()
-save("v1")
+save("v1", one_task)

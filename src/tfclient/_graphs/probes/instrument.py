@@ -36,6 +36,7 @@ _CALLS = {
     for op in (stateless, call.stateful_op)
 }
 _LOOPS = frozenset({"Enter", "RefEnter", "While"})
+_V1_FLOW = frozenset({"Enter", "RefEnter", "Switch", "RefSwitch"})
 _MUST_COMPILE = "_XlaMustCompile"
 
 
@@ -95,13 +96,13 @@ class _Instrumenter:
             body.value(spec.source, spec.dtype)
         ends = [input_node(spec.source) for spec in (*subgraph.feeds, *subgraph.fetches)]
         ends = list(dict.fromkeys([*ends, *subgraph.targets]))
-        enqueues = self._probe(None, body, body.needed_by(ends), ()).enqueues
+        logged = self._probe(None, body, body.needed_by(ends), ()).logged
         while self._pending:
             self._probe_function(*self._pending.popleft())
         probed = replace(
             subgraph,
             graph_def=self._graph_def,
-            targets=(*subgraph.targets, *(enqueues[name] for name in ends if name in enqueues)),
+            targets=(*subgraph.targets, *(logged[name] for name in ends if name in logged)),
             effects=Effects.WRITES,
         )
         return replace(self._probed, subgraph=probed)
@@ -118,9 +119,13 @@ class _Instrumenter:
         prober = self._probe(name, body, needed, path)
         for key, text in sorted(function.ret.items()):
             function.ret[key] = prober.gated(text)
-        for enqueue in filter(None, map(prober.enqueues.get, dict.fromkeys(effects))):
-            function.control_ret[enqueue] = enqueue
-            function.signature.control_output.append(enqueue)
+        # A master inlines a function, and so lets it span tasks, only if it awaits all its effects.
+        # Nodes inside v1 control flow cannot be awaited.
+        has_v1_flow = any(body.nodes[each].op in _V1_FLOW for each in needed)
+        awaited = dict.fromkeys(effects if has_v1_flow else needed)
+        for logged in filter(None, map(prober.logged.get, awaited)):
+            function.control_ret[logged] = logged
+            function.signature.control_output.append(logged)
 
     def _probe(
         self, function: str | None, body: Body, needed: Sequence[str], path: tuple[int, ...]
@@ -129,10 +134,10 @@ class _Instrumenter:
         described = [Op(name, "Placeholder", [], "", 1) for name in body.arguments]
         for index, name in enumerate(needed):
             node, position = body.nodes[name], (*path, index)
-            op_type = node.op
+            op_type, entered = node.op, False
             if opaque := self._opaque_type(node):
                 op_type, blamable = opaque, True
-            elif self._enter(node, function, body, position):
+            elif entered := self._enter(node, function, body, position):
                 op_type, blamable = (op_type if op_type in _CALLS else "PartitionedCall"), False
             elif op_type in REF_VARIABLES:
                 # It may be uninitialised, so it is probed where it is used.
@@ -143,6 +148,8 @@ class _Instrumenter:
                 # With one iteration at a time, the count of an op's runs is the iteration.
                 node.attr["parallel_iterations"].i = 1
             prober.probe(name, op_type, position, blamable=blamable)
+            if entered:
+                prober.await_call(name)
             inputs = [(value.node, value.slot) for value in body.inputs[name]]
             described.append(Op(name, op_type, inputs, node.device, len(body.outputs[name])))
         prober.gate()

@@ -79,7 +79,11 @@ class Site:
 
 
 class Prober:
-    """Adds probes to a body, in place, and their sites to a list that all bodies share."""
+    """Adds probes to a body, in place, and their sites to a list that all bodies share.
+
+    Attributes:
+        logged: For each probed node, one that runs when it has logged.
+    """
 
     def __init__(self, body: Body, function: str | None, log: LogName, sites: list[Site]) -> None:
         self._body = body
@@ -88,7 +92,7 @@ class Prober:
         self._sites = sites
         self._summaries: dict[str, str] = {}
         self._added = 0
-        self.enqueues: dict[str, str] = {}
+        self.logged: dict[str, str] = {}
 
     def probe(self, name: str, op_type: str, position: tuple[int, ...], *, blamable: bool) -> None:
         """Probe a node. One that cannot be blamed is probed only for the variables it touches."""
@@ -132,12 +136,17 @@ class Prober:
             Site(self._function, name, op_type, next(rows), next(rows), writes, position, device)
         )
 
+    def await_call(self, name: str) -> None:
+        """Wait for the probes in a call. A master inlines no call whose effects go unawaited."""
+        if name not in self.logged:
+            self.logged[name] = self._add("NoOp", [], self._body.nodes[name], [name]).name
+
     def gate(self) -> None:
         """Hold the consumers of each probed node until it has logged, so logs follow data flow."""
         for node in self._body.nodes.values():
             waits = {}
             for index, text in enumerate(node.input[:]):
-                enqueue = self.enqueues.get(input_node(text))
+                enqueue = self.logged.get(input_node(text))
                 # Merge runs on any one input, so each must wait by itself.
                 if enqueue and node.op == "Merge" and not text.startswith("^"):
                     node.input[index] = self.gated(text)
@@ -148,9 +157,9 @@ class Prober:
     def gated(self, text: str) -> str:
         """Return a tensor that has the same value, but comes only once that has been logged."""
         value = self._body.value(text)
-        if value.node not in self.enqueues or not value.dtype:
+        if value.node not in self.logged or not value.dtype:
             return text
-        beside, after = self._body.nodes[value.node], [self.enqueues[value.node]]
+        beside, after = self._body.nodes[value.node], [self.logged[value.node]]
         gate = self._add("Identity", [text], beside, after, T=base_dtype(value.dtype))
         return self._body.spell(gate)
 
@@ -227,7 +236,7 @@ class Prober:
             enqueue.input.extend(text for text in node.input if text.startswith("^"))
             node.input.append(f"^{enqueue.name}")
         else:
-            self.enqueues[node.name] = enqueue.name
+            self.logged[node.name] = enqueue.name
 
     def _add(
         self,
