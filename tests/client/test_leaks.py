@@ -5,19 +5,27 @@ import random
 
 import numpy as np
 import psutil
-from support.client_graphs import Bench, eventually, filler, table_keys
+from support.client_graphs import Bench, eventually, filler, key_on, table_keys
 
 import tfclient
 from tfclient import errors
 
 
-async def mixed_calls(bench, big, rng, count):
+async def stuck_graph(session):
+    """Holds on to its feed while it waits for a tensor that never comes."""
+    g = tfclient.GraphBuilder()
+    never = g.recv(key_on(session, "never"), "float32")
+    g.op("AddV2", g.placeholder("x", "float32"), never, name="y")
+    return await session.register(g, feeds=["x"], fetches=["y"])
+
+
+async def mixed_calls(bench, big, stuck, rng, count):
     async def streamed(graph, name):
         async with graph.start({"x": np.zeros(2000, np.float32)}) as step:
             await step.recv(name, timeout=0.01)
 
     async def cancelled():
-        task = asyncio.create_task(bench.gated.run({"x": np.zeros(2000, np.float32)}))
+        task = asyncio.create_task(stuck.run({"x": np.zeros(2000, np.float32)}))
         await asyncio.sleep(rng.random() / 100)
         task.cancel()
         await asyncio.wait([task])
@@ -27,10 +35,10 @@ async def mixed_calls(bench, big, rng, count):
         lambda: bench.counted.run({"x": 1}, durable=True): 4,
         lambda: big.run({"size": 600_000, "value": 1}): 1,
         lambda: big.run({"size": 600_000, "value": 1}, timeout=0.001): 1,
-        lambda: bench.gated.run({"x": 1}, timeout=0.005): 6,
-        lambda: bench.gated.run({"x": 1}, timeout=0.005, durable=True): 2,
+        lambda: stuck.run({"x": 1}, timeout=0.005): 6,
+        lambda: stuck.run({"x": 1}, timeout=0.005, durable=True): 2,
         lambda: streamed(bench.counted, "y"): 6,
-        lambda: streamed(bench.gated, "checked"): 4,
+        lambda: streamed(stuck, "y"): 4,
         cancelled: 6,
     }
     chosen = iter(rng.choices(list(calls), list(calls.values()), k=count))
@@ -58,16 +66,33 @@ async def test_nothing_grows_over_10_000_mixed_calls(make_cluster):
 
     async with tfclient.connect(local.address()) as worker, worker.session() as session:
         bench, big = await Bench(session).open(), await filler(session)
-        await mixed_calls(bench, big, rng, 2000)
+        stuck = await stuck_graph(session)
+        await mixed_calls(bench, big, stuck, rng, 2000)
         before = await at_rest()
-        await mixed_calls(bench, big, rng, 10_000)
+        await mixed_calls(bench, big, stuck, rng, 10_000)
         objects, sockets, worker_bytes = await at_rest() - before
-        await bench.open_gate(1)
-        assert await bench.unclaimed() == 1, "a cancelled step is still waiting"
     assert objects < 500
     assert sockets == 0
     # The calls moved 550 MB through the worker, whose allocator keeps a little of it.
     assert worker_bytes < 60e6
+
+
+async def test_no_step_runs_on_however_early_it_is_cancelled(session, monkeypatch):
+    stuck, table, rng = await stuck_graph(session), session._registrar.table, random.Random(0)
+    monkeypatch.setattr(table, "release", lambda *_, **__: None)
+
+    async def caller(durable):
+        for _ in range(30):
+            with contextlib.suppress(errors.DeadlineExceeded):
+                await stuck.run({"x": 1}, timeout=rng.random() / 100, durable=durable)
+
+    async def running():
+        return [ticket for ticket in tickets if await table.is_running(ticket)]
+
+    await asyncio.gather(*(caller(number % 4 == 0) for number in range(16)))
+    tickets = await table.keys()
+    assert len(tickets) > 100
+    await eventually(running, lambda tickets: not tickets)
 
 
 async def test_the_worker_keeps_no_large_result_that_the_client_has(make_cluster):

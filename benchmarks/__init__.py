@@ -1,0 +1,1 @@
+"""Times tfclient beside its peers. Run it with `nox -s benchmarks`."""

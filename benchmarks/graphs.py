@@ -1,0 +1,83 @@
+"""The graphs that are timed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tfclient import GraphBuilder
+
+
+@dataclass
+class Case:
+    graph: GraphBuilder
+    feeds: dict[str, object]
+    fetches: list[str]
+    init: list[str] = field(default_factory=list)
+
+
+def scalar() -> Case:
+    g = GraphBuilder()
+    g.op("AddV2", g.placeholder("x", "float32"), 1.0, name="y")
+    return Case(g, {"x": np.array(1, np.float32)}, ["y"])
+
+
+def counter() -> Case:
+    g = GraphBuilder()
+    total = g.variable("total", 0.0)
+    total.read("y", after=total.assign_add(g.placeholder("x", "float32")))
+    return Case(g, {"x": np.array(1, np.float32)}, ["y"], [total.initializer.name])
+
+
+def conv_net() -> Case:
+    """Two convolutions with pooling and a dense layer, on eight 28 by 28 images."""
+    g, rng = GraphBuilder(), np.random.default_rng(0)
+
+    def weights(*shape):
+        return rng.normal(0, 0.1, shape).astype(np.float32)
+
+    y = g.placeholder("x", "float32", [None, 28, 28, 1])
+    for inputs, filters in (1, 8), (8, 16):
+        y = g.op("Conv2D", y, weights(3, 3, inputs, filters), strides=[1] * 4, padding="SAME")
+        y = g.op("Relu", g.op("BiasAdd", y, weights(filters)))
+        y = g.op("MaxPool", y, ksize=[1, 2, 2, 1], strides=[1, 2, 2, 1], padding="VALID")
+    y = g.op("MatMul", g.op("Reshape", y, [-1, 784]), weights(784, 10))
+    g.op("Softmax", y, name="y")
+    return Case(g, {"x": weights(8, 28, 28, 1)}, ["y"])
+
+
+def outputs(count: int) -> Case:
+    g = GraphBuilder()
+    x = g.placeholder("x", "float32")
+    names = [g.op("AddV2", x, float(i)).name for i in range(count)]
+    return Case(g, {"x": np.arange(4, dtype=np.float32)}, names)
+
+
+def fetching(size: int, dtype: str = "float32") -> Case:
+    """Reads a variable whose size the graph does not state."""
+    g = GraphBuilder()
+    dims = g.op("PlaceholderWithDefault", [size // np.dtype(dtype).itemsize], shape=[1])
+    stored = g.variable("stored", g.op("Fill", dims, np.ones((), dtype)))
+    stored.read("y")
+    return Case(g, {}, ["y"], [stored.initializer.name])
+
+
+def feeding(size: int, dtype: str = "float32") -> Case:
+    g = GraphBuilder()
+    g.op("Size", g.placeholder("x", dtype), name="y")
+    return Case(g, {"x": np.ones(size // np.dtype(dtype).itemsize, dtype)}, ["y"])
+
+
+def strings() -> Case:
+    g = GraphBuilder()
+    g.op("Identity", g.placeholder("x", "string"), name="y")
+    return Case(g, {"x": np.array([b"word%d" % i for i in range(1_000_000)], object)}, ["y"])
+
+
+def chain(nodes: int) -> Case:
+    g = GraphBuilder()
+    y = x = g.placeholder("x", "float32")
+    for i in range(nodes - 1):
+        y = g.op("Tanh", y) if i % 2 else g.op("AddV2", y, x)
+    return Case(g, {"x": np.ones(4, np.float32)}, [y.name])
