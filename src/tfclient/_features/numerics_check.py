@@ -100,23 +100,26 @@ class Checker:
                 log, devices = StepLog(copy.probed, for_dump=folder is not None), copy.devices
                 return await self._run(slot, copy, feeds, log)
 
-        async def report(log: StepLog, outputs: Outputs) -> NumericsReport:
-            if folder is not None:
-                await asyncio.to_thread(log.write_dump, folder, devices)
-            return NumericsReport(await asyncio.to_thread(blame, log.observations(), keep), outputs)
+        async def report(outputs: Outputs, *, failed: bool) -> NumericsReport:
+            if log is None or (log.is_empty and failed):
+                return NumericsReport()
+            seen = NumericsReport(await asyncio.to_thread(blame, log.observations(), keep), outputs)
+            try:
+                if folder is not None:
+                    await asyncio.to_thread(log.write_dump, folder, devices)
+            except errors.Error as error:
+                _attach(error, seen)
+                raise
+            return seen
 
         try:
             outputs = await within(step)
         except errors.Error as error:
             error.message = user_names(error.message)
             error.args, error.node = (error.message,), error.node and user_names(error.node)
-            seen = NumericsReport() if log is None or log.is_empty else await report(log, {})
-            vars(error)["report"] = seen
-            if seen.first is not None:
-                error.add_note(f"Before the step failed: {seen}")
+            _attach(error, await report({}, failed=True))
             raise
-        assert log is not None
-        return await report(log, outputs)
+        return await report(outputs, failed=False)
 
     async def aclose(self) -> None:
         """Discard the idle copies now, and each of the others when its check ends."""
@@ -150,6 +153,12 @@ class Checker:
                 slot.copy = None
                 self._chores.add(partial(_discard, step, copy))
                 step.cancel()
+
+
+def _attach(error: errors.Error, report: NumericsReport) -> None:
+    vars(error)["report"] = report
+    if report.first is not None:
+        error.add_note(f"The probes saw: {report}")
 
 
 async def _discard(step: asyncio.Task[Outputs], copy: ProbedCopy) -> None:
