@@ -39,12 +39,12 @@ def micros(profile):
 def test_a_call_counts_only_the_time_outside_its_body():
     profile = profile_of(
         ("outer", "StatefulPartitionedCall", 0, 100),
-        ("loop", "While", 10, 80),
+        ("branch", "If", 10, 80),
         ("a", "MatMul", 20, 50),
         ("b", "MatMul", 40, 60),
         ("after", "Relu", 200, 210),
     )
-    assert micros(profile) == {"outer": 30, "loop": 30, "a": 30, "b": 20, "after": 10}
+    assert micros(profile) == {"outer": 30, "branch": 30, "a": 30, "b": 20, "after": 10}
     assert profile.op_types[0][:3] == ("MatMul", 2, 2)
 
 
@@ -55,17 +55,17 @@ SPANS = st.lists(st.tuples(st.booleans(), st.integers(1, 40), st.integers(0, 20)
 @given(spans=SPANS)
 def test_any_overlap_fits_on_lanes_and_is_counted_once(spans, tmp_path_factory):
     runs = [
-        (f"n{i}", "While" if is_call else "Relu", start, start + length)
+        (f"n{i}", "If" if is_call else "Relu", start, start + length)
         for i, (is_call, start, length) in enumerate(spans)
     ]
     profile = profile_of(*runs)
     written = Trace(profile, tmp_path_factory.getbasetemp())
     assert sorted(written.names("/job:worker/task:0/CPU:0")) == sorted(run[0] for run in runs)
-    covered = {"While": set(), "Relu": set()}
+    covered = {"If": set(), "Relu": set()}
     for _, op, start, end in runs:
         covered[op].update(range(start, end))
-    in_calls = sum(row.seconds for row in profile.nodes if row.op == "While")
-    assert round(in_calls * 1e6) == len(covered["While"] - covered["Relu"])
+    in_calls = sum(row.seconds for row in profile.nodes if row.op == "If")
+    assert round(in_calls * 1e6) == len(covered["If"] - covered["Relu"])
 
 
 def test_serial_numbers_go_unless_the_user_wrote_them():

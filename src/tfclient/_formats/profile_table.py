@@ -18,7 +18,7 @@ class NodeProfile(NamedTuple):
         op: Its op type.
         device: Where it ran.
         runs: How often it ran, as in a loop.
-        seconds: The time of all those runs. That of a call or a loop leaves out its body.
+        seconds: The time of all those runs. That of a function call leaves out its body.
         allocated_bytes: All that those runs allocated, whether or not it was freed again.
         peak_bytes: The most that one run held at once.
     """

@@ -13,12 +13,16 @@ from functools import cache
 from operator import attrgetter
 from typing import NamedTuple
 
-from tfclient._graphs import ops, schema
+from tfclient._graphs import schema
 from tfclient._graphs.namespace import WIRING_PREFIX, user_names
 
 # A worker stops recording a step after this many runs of nodes.
 MOST_RUNS = 1 << 20
 
+# These have their bodies recorded. A While that TensorFlow has not inlined, or a dataset, does not.
+_CALL_OPS = frozenset(
+    {"PartitionedCall", "StatefulPartitionedCall", "If", "StatelessIf", "Case", "StatelessCase"}
+)
 _BOOKKEEPING_OPS = frozenset({"_Arg", "_Retval", "_DeviceArg", "_DeviceRetval"})
 # Folding and inlining number what they make: `six/_0__cf__0`, `while/body/_1/add`.
 _SERIAL_NUMBER = re.compile(r"/_\d+(?:__cf__\d+)?(?=/|$)")
@@ -124,13 +128,11 @@ class _Names:
         return name if name in self._lookalikes else _SERIAL_NUMBER.sub("", name)
 
     def _node(self, name: str, op: str) -> tuple[str, str, bool] | None:
-        """A node's name, its op and whether it calls functions, unless it is not the user's."""
+        """A node's name, its op and whether it is a call, unless it is not the user's."""
         # Optimisers put prefixes of their own before a name.
         if WIRING_PREFIX in name or name in ("_SOURCE", "_SINK") or op in _BOOKKEEPING_OPS:
             return None
-        signature = ops.signature(op)
-        is_call = op in self._functions if signature is None else signature.takes_functions
-        return self.restore(name), op, is_call
+        return self.restore(name), op, op in _CALL_OPS or op in self._functions
 
 
 def _task(device: str) -> str:
