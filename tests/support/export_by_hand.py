@@ -30,10 +30,14 @@ def asset_reader(folder, name, contents=None):
     """A model whose output `text` is its asset, and whose `path` is where the worker has that."""
     graph = GraphBuilder()
     path = graph.constant("wherever it was", name="asset")
-    # An input keeps the worker from reading the file only once.
-    suffix = graph.op("PlaceholderWithDefault", "", shape=[], name="suffix")
-    text = graph.op("ReadFile", graph.op("AddV2", path, suffix))
-    signatures = {"serving_default": ({}, {"text": text, "path": path})}
+    # The worker reads a constant path once, when it folds the graph, and any other on each call.
+    folded = graph.op("ReadFile", path)
+    suffix = graph.placeholder("suffix", "string", [])
+    text = graph.op("ReadFile", graph.op("Add", path, suffix))
+    signatures = {
+        "serving_default": ({}, {"text": folded, "path": path}),
+        "reread": ({"suffix": suffix}, {"text": text}),
+    }
     write_model(folder, graph, signatures, assets={"asset": name})
     (folder / "assets").mkdir()
     if contents is not None:

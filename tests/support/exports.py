@@ -1,13 +1,8 @@
-"""The `exports` fixture: SavedModels made by TensorFlow, once for the whole test run."""
+"""SavedModels made by TensorFlow, and how to compare outputs with its own."""
 
-import functools
 import pickle
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
-import pytest
 
 NAMES = ("conv", "text", "train", "sharded", "composite", "legacy")
 
@@ -27,29 +22,14 @@ class Exports:
         return self._cases[name]
 
 
-# Each module that imports the fixture gets a copy of it, so the work is cached here.
-@functools.cache
-def _export(root):
-    root.mkdir()
-    script = Path(__file__).with_name("export_models.py")
-    child = subprocess.run([sys.executable, script, root], capture_output=True, text=True)
-    assert child.returncode == 0, child.stderr
-    return Exports(root)
-
-
-@pytest.fixture(scope="session")
-def exports(tmp_path_factory):
-    return _export(tmp_path_factory.getbasetemp() / "exports")
-
-
-def assert_same(actual, expected):
+def assert_same(actual, expected, label):
     """Compare an output with TensorFlow's."""
     expected = np.array(expected, object) if isinstance(expected, bytes) else np.asarray(expected)
-    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), label
     if expected.dtype.kind == "f":
-        np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-5)
+        np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-5, err_msg=label)
     else:
-        np.testing.assert_array_equal(actual, expected)
+        np.testing.assert_array_equal(actual, expected, err_msg=label)
 
 
 async def assert_matches_tensorflow(model, cases):
@@ -57,4 +37,4 @@ async def assert_matches_tensorflow(model, cases):
         outputs = await model.signatures[signature](feeds)
         assert outputs.keys() == expected.keys()
         for name, value in outputs.items():
-            assert_same(value, expected[name])
+            assert_same(value, expected[name], f"{name} of {signature}")

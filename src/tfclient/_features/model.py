@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Sequence
+from inspect import iscoroutinefunction
 from typing import TYPE_CHECKING
 
 from tfclient._client.arguments import Feeds, Outputs
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from tfclient._features.handles import Graph, Session, Worker
 
 DEFAULT_SIGNATURE = "serving_default"
+
+_PATTERN_MARKS = frozenset("[\\")
 
 
 class Model(Resource):
@@ -43,8 +46,8 @@ class Model(Resource):
         progress: Progress | None,
         timeout: float | None,
     ) -> None:
-        if progress is not None and not callable(progress):
-            raise InvalidArgument("progress is a function of the bytes done and the bytes in all")
+        if progress is not None and (not callable(progress) or iscoroutinefunction(progress)):
+            raise InvalidArgument("progress is a plain function of the bytes done and in all")
         self._worker = worker
         self._path = path_text(path)
         self._wanted_tags = tags
@@ -97,8 +100,13 @@ class Model(Resource):
         upload = self._upload = Upload(self._worker, files.checkpoint, files.assets, self._progress)
         prefix = upload.prefix if files.checkpoint else files.prefix
         restoring = f"cannot restore the variables of {self._path!r}"
+        if files.prefix and not _PATTERN_MARKS.isdisjoint(files.prefix):
+            restoring += ", whose name TensorFlow takes for a pattern (rename it, or upload it)"
         initialising = f"cannot initialise {self._path!r}"
         filename = TensorSpec("prefix", saver.filename_tensor_name, DataType.DT_STRING, ())
+        if files.assets:
+            # Registering a graph can fold the contents of a file into it.
+            await upload
         restore, init, _, _ = await all_of(
             _register(graphs, restoring, [filename], [saver.restore_op_name] if prefix else []),
             _register(graphs, initialising, [], meta_graph.init_targets),
@@ -112,13 +120,10 @@ class Model(Resource):
     async def _find(self) -> ModelFiles:
         if not self._uploads:
             return await find_on_worker(await self._session, self._path, self._wanted_tags)
-        files: ModelFiles
-        files, _ = await all_of(
-            asyncio.to_thread(
-                find_here, self._path, self._wanted_tags, follow_symlinks=self._follow_symlinks
-            ),
-            self._session.__aenter__(),
+        files = await asyncio.to_thread(
+            find_here, self._path, self._wanted_tags, follow_symlinks=self._follow_symlinks
         )
+        await self._session
         return files
 
     async def _close(self) -> None:
@@ -156,8 +161,10 @@ async def _warm_up(signatures: Signatures) -> None:
     failures = []
     for name in sorted(signatures, key=lambda name: name != DEFAULT_SIGNATURE):
         try:
-            return await signatures[name]._warm_up()
+            await signatures[name]._warm_up()
         except (InvalidArgument, Malformed, NotFound, Unimplemented) as error:
             failures.append(error)
+        else:
+            return
     if failures:
         raise failures[0]

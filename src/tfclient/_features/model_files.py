@@ -55,7 +55,7 @@ def find_here(path: str, tags: Tags, *, follow_symlinks: bool) -> ModelFiles:
     return ModelFiles(meta_graph, checkpoint, [*assets.values()])
 
 
-async def find_on_worker(session: BaseSession[BaseGraph], path: str, tags: Tags) -> ModelFiles:
+async def find_on_worker(session: BaseSession[Any], path: str, tags: Tags) -> ModelFiles:
     """Have the worker list the model's folder and send its graph."""
     parent, _, last = path.rpartition("/")
     folder = (parent or ".") if last in GRAPH_FILES else path.rstrip("/")
@@ -87,12 +87,11 @@ async def find_on_worker(session: BaseSession[BaseGraph], path: str, tags: Tags)
     return await asyncio.to_thread(parse)
 
 
-async def _apply(
-    session: BaseSession[BaseGraph], op: str, paths: Mapping[str, str]
-) -> dict[str, Any]:
+async def _apply(session: BaseSession[Any], op: str, paths: Mapping[str, str]) -> dict[str, Any]:
     """Run a file op on each path. The paths are fed, so that the worker does not fold it."""
     builder = GraphBuilder()
     feeds = {builder.placeholder(f"{key}/path", "string", []): path for key, path in paths.items()}
     fetches = [builder.op(op, feed, name=key) for key, feed in zip(paths, feeds, strict=True)]
-    async with await session.register(builder, feeds=feeds, fetches=fetches) as graph:
+    graph: BaseGraph = await session.register(builder, feeds=feeds, fetches=fetches)
+    async with graph:
         return await graph.run(feeds)

@@ -24,7 +24,7 @@ from tfclient.errors import FailedPrecondition, WorkerRestarted
 
 Progress: TypeAlias = Callable[[int, int], object]
 
-PART_BYTES = 4 << 20
+PART_BYTES = 8 << 20
 _FILES_AT_ONCE = 4
 
 
