@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections import deque
 from collections.abc import Sequence
 from functools import partial
@@ -13,13 +14,16 @@ from tfclient._features.collective_member import Member
 
 # The worker frees a step's own resources just after it replies, so an id rests before reuse.
 _RESTING_IDS = 8
+# A stop can overtake the RunGraph that it is for, and holds only until the step is cleaned up.
+_STOPPED_SECONDS = 1.5
 
 
 class SharedSteps:
     """Cleans up a step only when it has stopped on every member.
 
     CleanupGraph fails the reads that peers have pending on the step, which poisons a peer that is
-    still running it. So while a member cannot be reached, the others keep the step's empty record.
+    still running it. So where that is uncertain, as when a member cannot be reached or the group
+    closes just after a stop, the workers keep the step's empty record.
     """
 
     def __init__(self, members: Sequence[Member]) -> None:
@@ -27,6 +31,7 @@ class SharedSteps:
         self._chores = Chores()
         self._idle: deque[int] = deque()
         self._running: set[int] = set()
+        self._stopped: dict[int, asyncio.TimerHandle] = {}
 
     def take(self) -> int:
         step_id = self._idle.popleft() if len(self._idle) > _RESTING_IDS else new_id()
@@ -41,7 +46,7 @@ class SharedSteps:
         if reusable:
             self._idle.append(step_id)
         else:
-            self._chores.add(partial(self._stop_and_clean, step_id))
+            self._chores.add(partial(self._stop, step_id))
 
     async def aclose(self, seconds: float) -> None:
         for step_id in list(self._running):
@@ -49,10 +54,15 @@ class SharedSteps:
         while self._idle:
             self._chores.add(partial(self._clean, self._idle.pop()))
         await self._chores.finish(seconds)
+        for timer in self._stopped.values():
+            timer.cancel()
 
-    async def _stop_and_clean(self, step_id: int) -> None:
+    async def _stop(self, step_id: int) -> None:
         await all_of(*(member.stop(step_id) for member in self._members))
-        await self._clean(step_id)
+        self._stopped[step_id] = asyncio.get_running_loop().call_later(
+            _STOPPED_SECONDS, self._chores.add, partial(self._clean, step_id)
+        )
 
     async def _clean(self, step_id: int) -> None:
+        self._stopped.pop(step_id, None)
         await all_of(*(member.clean(step_id) for member in self._members))
