@@ -24,7 +24,6 @@ OUTPUT = ROOT / "src/tfclient/proto/_generated"
 # Text replacements in the compiler's output. Each must apply at least once.
 EDITS = {
     "from dataclasses import dataclass\n": "",
-    "import betterproto2\nimport grpclib\n": "import betterproto2\nimport grpclib.const\n",
     "\n_COMPILER_VERSION =": (
         "\nfrom tfclient.proto._message import Message, message_class\n\n_COMPILER_VERSION ="
     ),

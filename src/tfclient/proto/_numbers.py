@@ -1,7 +1,7 @@
 """Protobuf's numbers: their ranges, varints, and packed lists."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Collection
 from operator import index
 from typing import Any
 
@@ -31,13 +31,28 @@ _LIST_DTYPES = {
     "uint64": "u8",
 }
 
+# For each bit length: the size of its varint, and the bits that mark all but the last byte.
+_VARINT_SHAPES = [
+    (size, int.from_bytes(b"\x80" * (size - 1))) for size in [(n + 6) // 7 for n in range(65)]
+]
+
 
 def write_varint(out: bytearray, value: int) -> None:
     """Appends a number from 0 to 2**64 - 1."""
-    while value > 0x7F:
-        out.append(value & 0x7F | 0x80)
-        value >>= 7
-    out.append(value)
+    if value < 1 << 28:
+        while value > 0x7F:
+            out.append(value & 0x7F | 0x80)
+            value >>= 7
+        out.append(value)
+        return
+    # Step and request ids are this long. Rather than loop, move every group of 7 bits into its own
+    # byte at once: open gaps of 8, 4, 2 and then 1 bits by adding shifted copies.
+    size, continuations = _VARINT_SHAPES[value.bit_length()]
+    value += (value & 0xFF00000000000000) * 255
+    value += (value & 0x00FFFFFFF0000000) * 15
+    value += (value & 0x0FFFC0000FFFC000) * 3
+    value += value & 0x3F803F803F803F803F80
+    out += (value | continuations).to_bytes(size, "little")
 
 
 def varint(value: int) -> bytes:
@@ -79,7 +94,7 @@ def from_unsigned(kind: str, value: int) -> int:
     return (value - low & high - low) + low
 
 
-def pack(kind: str, values: Sequence[Any]) -> bytes:
+def pack(kind: str, values: Collection[Any]) -> bytes:
     """Returns the body of a packed list."""
     if kind in FIXED_FORMATS:
         return struct.pack(f"<{len(values)}{FIXED_FORMATS[kind]}", *values)

@@ -375,7 +375,13 @@ def _read_fields(
                 if action == _MESSAGE:
                     value = values[name] if not repeated and name in values else _new(detail)
                     items = _read_fields(
-                        _readers(detail), value.__dict__, data, start, position, depth + 1, items + 1
+                        _readers(detail),
+                        value.__dict__,
+                        data,
+                        start,
+                        position,
+                        depth + 1,
+                        items + 1,
                     )
                 elif action == _STRING:
                     value = str(data[start:position], "utf-8")

@@ -232,7 +232,7 @@ import typing
 from typing import TYPE_CHECKING
 
 import betterproto2
-import grpclib.const
+import grpclib
 from betterproto2 import grpclib as betterproto2_grpclib
 
 from ..message_pool import default_message_pool
