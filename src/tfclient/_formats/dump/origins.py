@@ -3,16 +3,16 @@
 import heapq
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from operator import attrgetter
+from functools import reduce
+from operator import attrgetter, or_
 
 from tfclient._formats.dump import files
 from tfclient._formats.dump.file_set import FileSet, in_time_order
 from tfclient._formats.dump.model import DumpedGraph
-from tfclient._formats.dump.summaries import HEALTH_MODES
+from tfclient._formats.dump.summaries import HEALTH_MODES, mode_name
 from tfclient._formats.dump.suspects import ARGUMENTS, INF, NAN, ExecutionScan, TraceScan, kinds_in
 from tfclient._formats.numerics_report import Blame, Finding
 from tfclient.errors import FailedPrecondition
-from tfclient.proto import TensorDebugMode
 
 
 def find_origins(file_sets: Sequence[FileSet], graphs: Mapping[str, DumpedGraph]) -> list[Finding]:
@@ -21,13 +21,12 @@ def find_origins(file_sets: Sequence[FileSet], graphs: Mapping[str, DumpedGraph]
     Raises:
         FailedPrecondition: The dump has no health data, or has bad values but not their origin.
     """
-    traces = in_time_order(each.events(files.TRACES) for each in file_sets)
-    scans: list[TraceScan | ExecutionScan] = [TraceScan(graphs, traces)]
-    scans += map(ExecutionScan, file_sets)
+    traces = TraceScan(graphs, in_time_order(each.events(files.TRACES) for each in file_sets))
+    scans: list[TraceScan | ExecutionScan] = [traces, *map(ExecutionScan, file_sets)]
     if not any(scan.has_health for scan in scans):
         raise _no_health({mode for scan in scans for mode in scan.modes})
 
-    rule = Blame()
+    rule, traced = Blame(), traces.traced_graphs()
     seen = 0
     earliest: dict[int, Finding] = {}
     for suspect in heapq.merge(*(scan.suspects for scan in scans), key=attrgetter("time")):
@@ -35,12 +34,21 @@ def find_origins(file_sets: Sequence[FileSet], graphs: Mapping[str, DumpedGraph]
         worst = _worst(finding)
         earliest.setdefault(worst, finding)
         possibly_handed = suspect.upstream | (seen if suspect.opaque else 0)
-        seen |= kinds_in(finding.health)
+        handed = reduce(or_, map(kinds_in, finding.inputs.values()), suspect.upstream)
+        if suspect.callee in traced:
+            # The function's own traces tell which op it was, but not what its arguments held.
+            seen |= handed
+            continue
+        # What was only passed on counts from its origin, whose clock may be ahead.
+        seen |= kinds_in(finding.health) & ~handed
         if not suspect.cut_off and not worst & possibly_handed:
             is_feed = finding.op_type in ARGUMENTS and suspect.opaque
             rule.observe(replace(finding, is_feed=True) if is_feed else finding)
 
-    origins = rule.origins()
+    # CURT_HEALTH cannot tell NaN from infinity, and a bad constant is most likely a mask.
+    origins = sorted(
+        rule.origins(), key=lambda each: each.health.uncounted and each.role == "constant"
+    )
     for kind in (NAN, INF):
         if kind in earliest:
             if not origins or _worst(origins[0]) > kind:
@@ -58,7 +66,7 @@ def _no_health(modes: set[int]) -> FailedPrecondition:
         return FailedPrecondition(
             "the dump holds no health data: it records no floating-point tensor"
         )
-    names = ", ".join(TensorDebugMode(mode).name for mode in sorted(modes))
+    names = ", ".join(map(mode_name, sorted(modes)))
     return FailedPrecondition(
         f"the dump holds no health data, because its mode is {names}; "
         'record it with tensor_debug_mode="FULL_HEALTH"'

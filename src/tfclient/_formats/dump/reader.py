@@ -1,38 +1,17 @@
-"""Reads a tfdbg2 dump, from one host or many."""
+"""Finds the file sets that make up one run."""
 
-from __future__ import annotations
-
-import heapq
 import os
-from collections import Counter
-from collections.abc import Iterator
-from itertools import count, takewhile
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
 
 from tfclient._formats.dump import files
-from tfclient._formats.dump.file_set import FileSet, in_time_order, located, look_up, read_metadata
-from tfclient._formats.dump.model import DumpedGraph, DumpSummary, Execution, TensorSummary, Trace
-from tfclient._formats.dump.origins import find_origins
-from tfclient._formats.dump.summaries import HEALTH_MODES, summary_of
-from tfclient._formats.numerics_report import NumericsReport
-from tfclient.errors import Error, InvalidArgument, NotFound
-from tfclient.proto import DebuggedDevice, TensorDebugMode
+from tfclient._formats.dump.file_set import FileSet, read_metadata
+from tfclient.errors import InvalidArgument, NotFound
 
 
-def read_dump(path: str | os.PathLike[str]) -> Dump:
-    """Opens a tfdbg2 dump that TensorFlow or `check_numerics` wrote.
-
-    Args:
-        path: The dump's folder. Where several runs share a folder, any file of the one to read.
-
-    Raises:
-        NotFound: There is no dump, or one of its files is missing.
-        InvalidArgument: The folder holds several runs.
-        Malformed: A checksum is wrong. The message has the file and the offset.
-    """
-    given = files.as_path(path)
+def open_file_sets(path: str | os.PathLike[str]) -> tuple[Path, list[FileSet]]:
+    """Returns the folder and each host's file set, oldest first, for a folder or a file in it."""
+    given = files.as_path(path).absolute()
     with files.file_errors("read", given):
         is_member = given.is_file() and given.name.startswith(files.PREFIX)
         folder = given.parent if is_member else given
@@ -50,113 +29,4 @@ def read_dump(path: str | os.PathLike[str]) -> Dump:
             f"{str(folder)!r} holds {len(runs)} runs; pass the path of one of these files: "
             + ", ".join(map(repr, runs.values()))
         )
-    return Dump(folder, sorted(map(FileSet, found), key=attrgetter("started")))
-
-
-class Dump:
-    """A tfdbg2 dump, from `read_dump`. Executions and traces are read anew for each call.
-
-    Attributes:
-        path: Its folder.
-        devices: The devices that it lists, over all hosts.
-        graphs: Every graph and function body, by id.
-    """
-
-    def __init__(self, path: Path, file_sets: list[FileSet]) -> None:
-        self.path = path
-        self._file_sets = file_sets
-        devices = {
-            (device.device_name, device.device_id): device
-            for each in file_sets
-            for device in each.devices.values()
-        }
-        self.devices: list[DebuggedDevice] = list(devices.values())
-        self.graphs: dict[str, DumpedGraph] = {
-            graph.id: graph for each in file_sets for graph in each.graphs.values()
-        }
-
-    def __repr__(self) -> str:
-        return f"<Dump {str(self.path)!r}>"
-
-    @property
-    def later_dumps(self) -> list[Path]:
-        """The subfolders where `check_numerics` put further dumps, oldest first."""
-        folders = (files.nth_folder(self.path, number) for number in count(2))
-        return list(takewhile(os.path.isdir, folders))
-
-    def traces(self) -> Iterator[Trace]:
-        """Yields each tensor that was traced in a graph, in order of time."""
-        streams = (each.events(files.TRACES) for each in self._file_sets)
-        for event, path, offset in in_time_order(streams):
-            trace = event.graph_execution_trace
-            yield Trace(
-                event.wall_time,
-                *look_up(self.graphs, trace.tfdbg_context_id, trace.op_name),
-                trace.output_slot,
-                trace.device_name,
-                TensorDebugMode(trace.tensor_debug_mode),
-                _summary(trace.tensor_debug_mode, trace.tensor_proto, path, offset),
-            )
-
-    def executions(self) -> Iterator[Execution]:
-        """Yields each eager op and each call of a function from Python, in order of time."""
-        yield from heapq.merge(*map(self._executions, self._file_sets), key=attrgetter("time"))
-
-    def summary(self) -> DumpSummary:
-        """Counts the dump's records, verifying every checksum and decoding no tensor."""
-        executions: Counter[int] = Counter()
-        traces: Counter[int] = Counter()
-        for each in self._file_sets:
-            executions.update(
-                event.execution.tensor_debug_mode for event, _, _ in each.events(files.EXECUTIONS)
-            )
-            traces.update(
-                event.graph_execution_trace.tensor_debug_mode
-                for event, _, _ in each.events(files.TRACES)
-            )
-        modes = sorted(executions + traces)
-        return DumpSummary(
-            tensorflow_version=self._file_sets[0].tensorflow_version,
-            run_id=self._file_sets[0].run_id,
-            hosts=tuple(each.host for each in self._file_sets),
-            modes=tuple(TensorDebugMode(mode).name for mode in modes),
-            devices=len(self.devices),
-            graphs=len(self.graphs),
-            ops=sum(len(graph.ops) for graph in self.graphs.values()),
-            executions=executions.total(),
-            traces=traces.total(),
-            has_health=not HEALTH_MODES.isdisjoint(modes),
-        )
-
-    def check_numerics(self) -> NumericsReport:
-        """Names the ops that made NaNs and infinities, in graphs and in eager code.
-
-        Raises:
-            FailedPrecondition: The dump holds no health data, or holds bad values whose origin
-                TensorFlow's circular buffer dropped.
-            Malformed: A checksum is wrong. The message has the file and the offset.
-        """
-        return NumericsReport(find_origins(self._file_sets, self.graphs))
-
-    def _executions(self, file_set: FileSet) -> Iterator[Execution]:
-        for event, path, offset in file_set.events(files.EXECUTIONS):
-            execution = event.execution
-            mode = execution.tensor_debug_mode
-            yield Execution(
-                event.wall_time,
-                execution.op_type,
-                self.graphs.get(execution.graph_id),
-                tuple(execution.input_tensor_ids),
-                tuple(execution.output_tensor_ids),
-                tuple(map(file_set.device_name, execution.output_tensor_device_ids)),
-                TensorDebugMode(mode),
-                tuple(_summary(mode, proto, path, offset) for proto in execution.tensor_protos),
-                file_set.stack(execution.code_location.stack_frame_ids),
-            )
-
-
-def _summary(mode: int, proto: Any, path: Path, offset: int) -> TensorSummary:
-    try:
-        return summary_of(mode, proto)
-    except Error as error:
-        raise located(error, path, offset) from None
+    return folder, sorted(map(FileSet, found), key=attrgetter("started"))

@@ -32,6 +32,11 @@ _MAX_RANK = 254
 _NOTHING = TensorSummary()
 
 
+def mode_name(mode: int) -> str:
+    """Returns a mode's name, or its number if it is newer than this library."""
+    return TensorDebugMode(mode).name or str(mode)
+
+
 def summary_of(mode: int, proto: Any) -> TensorSummary:
     """Returns all that a record's `TensorProto` says about the tensor that it stands for."""
     if not proto.dtype:
@@ -46,7 +51,7 @@ def summary_of(mode: int, proto: Any) -> TensorSummary:
 
     array = to_numpy(proto)
     if array.shape != (_LENGTHS[mode],) or array.dtype.kind != "f":
-        raise Malformed(f"a {TensorDebugMode(mode).name} summary is {_LENGTHS[mode]} floats")
+        raise Malformed(f"a {mode_name(mode)} summary is {_LENGTHS[mode]} floats")
     if mode == _THREE_SLOTS:
         neg_inf, pos_inf, nan = (int(slot != 0) for slot in array.tolist())
         return TensorSummary(Health(None, nan, pos_inf, neg_inf))

@@ -38,6 +38,7 @@ class Suspect:
         upstream: The kinds that were recorded behind inputs that were not.
         opaque: Whether an input came from where the dump cannot see, such as a call.
         cut_off: Whether what came just before it was dropped from the dump.
+        callee: The id of the graph that an eager call ran.
     """
 
     time: float
@@ -45,6 +46,7 @@ class Suspect:
     upstream: int = 0
     opaque: bool = False
     cut_off: bool = False
+    callee: str = ""
 
 
 @dataclass(slots=True, eq=False)
@@ -57,6 +59,7 @@ class _Tensor:
     runs: int = 0
     health: Health | None = None
     kinds: int = 0
+    considered_at: int = 0
     inputs: dict[str, _Tensor] | None = None
     suspects: dict[tuple[int, int], Suspect] = field(default_factory=dict)
 
@@ -76,8 +79,18 @@ class TraceScan:
         self._mark_cut_off()
         self._mark_late_clocks()
 
+    def traced_graphs(self) -> set[str]:
+        """Returns the ids of the graphs that have traces, or enclose one that has."""
+        found: set[str] = set()
+        for graph_id in self._first_traced:
+            graph = self._graphs.get(graph_id)
+            while graph and graph.id not in found:
+                found.add(graph.id)
+                graph = self._graphs.get(graph.outer_id or "")
+        return found
+
     def _scan(self, events: Events) -> None:
-        tensors, modes = self._tensors, self.modes
+        tensors, modes, changes = self._tensors, self.modes, 0
         for event, path, offset in events:
             trace = event.graph_execution_trace
             mode = trace.tensor_debug_mode
@@ -92,8 +105,12 @@ class TraceScan:
             tensor = tensors.get(key) or self._tensor(*key)
             if health is not tensor.health:
                 self._first_traced.setdefault(key[0], key[1])
-                tensor.health, tensor.kinds = health, kinds_in(health)
-            if tensor.kinds:
+                kinds = kinds_in(health)
+                changes += kinds != tensor.kinds
+                tensor.health, tensor.kinds = health, kinds
+            # Once NaN has spread, most traces repeat a case that was considered already.
+            if tensor.kinds and tensor.considered_at != changes:
+                tensor.considered_at = changes
                 self._consider(tensor, health, event)
             tensor.runs += 1
         self.has_health = bool(tensors)
@@ -150,9 +167,7 @@ class TraceScan:
         unrecorded = [each for each in self._inputs(tensor).values() if not each.runs]
         visited = set(unrecorded)
         for missing in unrecorded:
-            if missing.op.type != "Identity" and role_of(missing.op.type) not in ("op", "constant"):
-                suspect.opaque = True
-            suspect.opaque |= not missing.op.type
+            suspect.opaque |= not _depends_on_inputs_alone(missing.op.type)
             for each in self._inputs(missing).values():
                 suspect.upstream |= each.kinds
                 if not each.runs and each not in visited:
@@ -175,7 +190,7 @@ class TraceScan:
                     before_start.add((graph_id, op.name))
         for suspect, unrecorded in self._unrecorded:
             suspect.cut_off = any(
-                (each.runs and role_of(each.op.type) != "carrier")
+                (each.runs and (each.op.stack or role_of(each.op.type) != "carrier"))
                 or (each.graph.id, each.op.name) in before_start
                 for each in unrecorded
             )
@@ -255,7 +270,9 @@ class ExecutionScan:
         )
         is_call = bool(execution.graph_id) or op_type.startswith(_FUNCTION_PREFIXES)
         unrecorded = [each for each in ids if each not in self._healths]
-        self._found[key] = Suspect(event.wall_time, finding, opaque=is_call or bool(unrecorded))
+        self._found[key] = Suspect(
+            event.wall_time, finding, opaque=is_call or bool(unrecorded), callee=execution.graph_id
+        )
         if unrecorded and min(unrecorded) < (self._first_id or 0):
             self._from_before.append(self._found[key])
 
@@ -270,6 +287,10 @@ class ExecutionScan:
         for event, _, _ in file_set.events(files.EXECUTIONS):
             used_ids.update(event.execution.code_location.stack_frame_ids)
         return bool(unused.difference(file_set.stack(used_ids)))
+
+
+def _depends_on_inputs_alone(op_type: str) -> bool:
+    return op_type == "Identity" or (bool(op_type) and role_of(op_type) in ("op", "constant"))
 
 
 def _spelled(frame: Frame | None) -> str | None:

@@ -193,7 +193,8 @@ class _Run:
         self._graph_ids = {graph.name: f"{self.id}-{n}" for n, graph in enumerate(graphs)}
         self._ops = {(graph.name, op.name): op for graph in graphs for op in graph.ops}
 
-        names = [*devices, *(record.device for record in (*self._ops.values(), *traces))]
+        names = [*devices, *(op.device for op in self._ops.values())]
+        names += (trace.device for trace in traces)
         self._device_ids = dict(zip(dict.fromkeys(filter(None, names)), count(1)))
 
         # TensorBoard indexes an op's outputs by every slot that is consumed.
