@@ -6,6 +6,7 @@ import random
 import struct
 import subprocess
 import sys
+from importlib.metadata import packages_distributions, version
 from pathlib import Path
 
 import pytest
@@ -97,8 +98,6 @@ def test_every_field_matches_tensorflow(tensorflow_pool):
 
 
 def test_no_field_of_the_pinned_release_is_missing(tensorflow_pool):
-    from importlib.metadata import packages_distributions, version
-
     installed = version(packages_distributions()["tensorflow"][0])
     if not installed.startswith("2.22."):
         pytest.skip(f"proto/ follows TensorFlow 2.22, and {installed} may have more fields")

@@ -89,6 +89,8 @@ def encode(message: betterproto2.Message) -> list[bytes | memoryview]:
 
 def _write_fields(out: bytearray, message: Any, splices: _Splices, depth: int) -> None:
     values = message.__dict__
+    if not values:
+        return
     for name, write in _writers_for(message.__class__, *values):
         value = values[name]
         if value is not None:
