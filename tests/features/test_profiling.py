@@ -13,7 +13,7 @@ from tfclient._transport.status import from_status
 from tfclient.proto import _wire
 
 CPU = "/job:worker/replica:0/task:0/device:CPU:0"
-PROCESS = "/job:worker/task:0/CPU:0"
+PROCESS = "job:worker/task:0/CPU:0"
 X = np.ones((256, 256), np.float32)
 TOO_MANY = [2**56]
 # Either option makes the worker record all that the other needs.
@@ -216,9 +216,6 @@ async def test_running_out_of_memory_lists_the_largest_allocations(session, coun
     assert not caught.value.allocations
 
 
-@pytest.mark.xfail(
-    raises=errors.Cancelled, reason="the step's watchdog is cancelled first, and hides the error"
-)
 async def test_running_out_of_memory_inside_a_function(session):
     source = text_format.Parse(GREEDY_FUNCTION, schema.GraphDef())
     graph = await session.register(source, feeds=["shape"], fetches=["call"])

@@ -11,7 +11,7 @@ import tfclient
 from tfclient import GraphBuilder, RendezvousKey, errors, proto
 from tfclient.testing import LocalCluster
 
-NEAR, FAR = (f"/job:worker/task:{index}/CPU:0" for index in (0, 1))
+NEAR, FAR = (f"job:worker/task:{index}/CPU:0" for index in (0, 1))
 X = np.ones((64, 64), np.float32)
 
 

@@ -60,7 +60,7 @@ def test_any_overlap_fits_on_lanes_and_is_counted_once(spans, tmp_path_factory):
     ]
     profile = profile_of(*runs)
     written = Trace(profile, tmp_path_factory.getbasetemp())
-    assert sorted(written.names("/job:worker/task:0/CPU:0")) == sorted(run[0] for run in runs)
+    assert sorted(written.names("job:worker/task:0/CPU:0")) == sorted(run[0] for run in runs)
     covered = {"If": set(), "Relu": set()}
     for _, op, start, end in runs:
         covered[op].update(range(start, end))
@@ -88,7 +88,7 @@ def test_names_are_printed_as_text(tmp_path):
     assert all(line.isprintable() and len(line) < 120 for line in lines)
     assert lines[4].startswith(r"a\x1b[2J\n\u202e")
     assert "long/end " in lines[5]
-    assert name in Trace(profile, tmp_path).names("/job:worker/task:0/CPU:0")
+    assert name in Trace(profile, tmp_path).names("job:worker/task:0/CPU:0")
 
 
 def test_the_table_says_what_it_leaves_out(monkeypatch):

@@ -85,7 +85,8 @@ class _Process:
 
     def __init__(self, pid: int, name: str) -> None:
         self.pid = pid
-        self._name = name
+        # Perfetto cuts a name that starts with a slash down to its last part.
+        self._name = name.removeprefix("/")
         self._lanes: list[tuple[str, int]] = []
         self._busy: defaultdict[str, list[tuple[int, int]]] = defaultdict(list)
         self._free: defaultdict[str, list[int]] = defaultdict(list)
