@@ -22,7 +22,9 @@ def find_origins(file_sets: Sequence[FileSet], graphs: Mapping[str, DumpedGraph]
         FailedPrecondition: The dump has no health data, or has bad values but not their origin.
     """
     traces = TraceScan(graphs, in_time_order(each.events(files.TRACES) for each in file_sets))
-    scans: list[TraceScan | ExecutionScan] = [traces, *map(ExecutionScan, file_sets)]
+    executions = [ExecutionScan(each) for each in file_sets]
+    handed_to = {callee: kinds for each in executions for callee, kinds in each.handed_to.items()}
+    scans: list[TraceScan | ExecutionScan] = [traces, *executions]
     if not any(scan.has_health for scan in scans):
         raise _no_health({mode for scan in scans for mode in scan.modes})
 
@@ -34,6 +36,8 @@ def find_origins(file_sets: Sequence[FileSet], graphs: Mapping[str, DumpedGraph]
         worst = _worst(finding)
         earliest.setdefault(worst, finding)
         possibly_handed = suspect.upstream | (seen if suspect.opaque else 0)
+        if suspect.caller_of:
+            possibly_handed |= seen & handed_to.get(suspect.caller_of, NAN | INF)
         handed = reduce(or_, map(kinds_in, finding.inputs.values()), suspect.upstream)
         if suspect.callee in traced:
             # The function's own traces tell which op it was, but not what its arguments held.

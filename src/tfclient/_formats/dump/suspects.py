@@ -38,6 +38,7 @@ class Suspect:
         upstream: The kinds that were recorded behind inputs that were not.
         opaque: Whether an input came from where the dump cannot see, such as a call.
         cut_off: Whether what came just before it was dropped from the dump.
+        caller_of: The id of the op's graph, if an input came from that graph's caller.
         callee: The id of the graph that an eager call ran.
     """
 
@@ -46,6 +47,7 @@ class Suspect:
     upstream: int = 0
     opaque: bool = False
     cut_off: bool = False
+    caller_of: str = ""
     callee: str = ""
 
 
@@ -167,7 +169,10 @@ class TraceScan:
         unrecorded = [each for each in self._inputs(tensor).values() if not each.runs]
         visited = set(unrecorded)
         for missing in unrecorded:
-            suspect.opaque |= not _depends_on_inputs_alone(missing.op.type)
+            if missing.op.type in ARGUMENTS:
+                suspect.caller_of = tensor.graph.id
+            elif not _depends_on_inputs_alone(missing.op.type):
+                suspect.opaque = True
             for each in self._inputs(missing).values():
                 suspect.upstream |= each.kinds
                 if not each.runs and each not in visited:
@@ -210,11 +215,16 @@ class TraceScan:
 
 
 class ExecutionScan:
-    """The suspects among one host's eager executions."""
+    """The suspects among one host's eager executions.
+
+    Attributes:
+        handed_to: The kinds of bad value that any call gave each function, by graph id.
+    """
 
     def __init__(self, file_set: FileSet) -> None:
         self.modes: set[int] = set()
         self.has_health = False
+        self.handed_to: dict[str, int] = {}
         self._file_set = file_set
         self._healths: OrderedDict[int, Health] = OrderedDict()
         self._found: dict[tuple[object, ...], Suspect] = {}
@@ -236,6 +246,10 @@ class ExecutionScan:
         self.modes.add(mode)
         if self._first_id is None and ids:
             self._first_id = ids[0]
+        if callee := execution.graph_id:
+            self.handed_to.setdefault(callee, 0)
+            for given in filter(None, map(self._healths.get, execution.input_tensor_ids)):
+                self.handed_to[callee] |= kinds_in(given)
         healths = [health_of(mode, proto) for proto in execution.tensor_protos]
         for slot, health in enumerate(healths):
             if health is None:
