@@ -2,20 +2,34 @@ import asyncio
 
 import numpy as np
 import pytest
+from google.protobuf import text_format
 from support.client_graphs import eventually
 
 from tfclient import Cluster, GraphBuilder, RetryPolicy, errors
+from tfclient._graphs import schema
 from tfclient._transport import dialer
 from tfclient.proto import (
     ConfigProto,
     ConfigProtoExperimental,
+    DataType,
     GraphDef,
     ListDevicesRequest,
     RegisterGraphRequest,
+    RunStepRequest,
 )
 from tfclient.testing import LocalCluster
 
 JOBS = {"worker": 2, "ps": 1}
+READER = """
+signature {
+  name: "reader" is_stateful: true
+  input_arg { name: "v" type: DT_RESOURCE } output_arg { name: "out" type: DT_INT64 }
+}
+node_def {
+  name: "r" op: "ReadVariableOp" input: "v" attr { key: "dtype" value { type: DT_INT64 } }
+}
+ret { key: "out" value: "r:value:0" }
+"""
 
 
 def model():
@@ -128,6 +142,21 @@ async def test_a_target_without_side_effects_still_runs(program):
         await program.run({"size": [-1]}, targets="near")
 
 
+async def test_a_function_can_use_a_variable_on_another_task(cluster):
+    g = model()
+    g.graph_def.library.function.append(text_format.Parse(READER, schema.FunctionDef()))
+    call = g.graph_def.node.add(
+        name="call", op="StatefulPartitionedCall", input=["counter"], device="/job:worker/task:1"
+    )
+    call.attr["f"].func.name = "reader"
+    call.attr["Tin"].list.type.append(DataType.DT_RESOURCE)
+    call.attr["Tout"].list.type.append(DataType.DT_INT64)
+    async with cluster.load(g) as program:
+        await program.run(targets="counter/init")
+        await program.run(targets="add")
+        assert (await program.run(fetches="call"))["call"] == 1
+
+
 async def test_state_is_isolated_unless_shared(cluster, program):
     other = await loaded(cluster)
     await program.run(targets="add")
@@ -148,6 +177,7 @@ async def test_concurrent_callers_share_one_extension(program, proxy):
 
 @pytest.mark.parametrize("fault", ["lose_reply", "lose_request"])
 async def test_a_step_survives_cuts_and_runs_once(program, proxy, fault):
+    await program._master.table.keys()  # A sweep that is still due would draw a cut in mid-step.
     proxy.lose_reply("ExtendSession")
     lost = getattr(proxy, fault)("RunStep"), proxy.lose_reply("RunGraph", times=2)
     large = proxy.lose_reply("RecvTensor")
@@ -156,7 +186,7 @@ async def test_a_step_survives_cuts_and_runs_once(program, proxy, fault):
     assert (lost[0].fired, lost[1].fired, large.fired) == (1, 2, 1)
 
 
-async def test_a_recovered_value_is_the_original(cluster, proxy):
+async def test_a_recovered_value_is_the_original(shared, cluster, proxy):
     g = GraphBuilder()
     with g.device("/job:worker/task:1"):
         v = g.op("VariableV2", shape=[], dtype="int32", name="v")
@@ -166,10 +196,14 @@ async def test_a_recovered_value_is_the_original(cluster, proxy):
         await program.run(targets="init")
         await program.run(targets="next")
         lost = proxy.lose_reply("RunStep")
-        proxy.lose_request("RunGraph", times=20)
+        proxy.refuse()
         first = asyncio.create_task(program.run(fetches="next"))
         await lost
-        await program.run(targets="next")
+        async with Cluster(shared.spec) as direct:
+            request = RunStepRequest(program._master.handle, target=["next"])
+            await direct["worker", 1].master_stub.run_step(request)
+        assert not first.done()
+        proxy.heal()
         assert (await first)["next"] == 2
         assert (await program.run(fetches="v"))["v"] == 3
 

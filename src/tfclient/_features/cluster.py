@@ -182,7 +182,8 @@ class Cluster(Resource):
             master: The task that drives steps, and runs nodes that are not pinned. By default it
                 is one that the graph uses: a chief, or else a worker.
             dtypes: The dtype of each feed or fetch that comes from a custom op.
-            config: TensorFlow's settings for the session. The default allows soft placement.
+            config: TensorFlow's settings for the session. The default allows soft placement, and
+                lets functions use variables on other tasks.
             isolate_session_state: False shares variables, by name, with every other session on
                 those tasks that is not isolated, and leaves them there afterwards.
             timeout: Seconds to wait for the tasks to answer, and then again for the master.

@@ -64,7 +64,8 @@ def session_config(config: ConfigProto | None, isolate_session_state: bool) -> C
     """The caller's settings, checked, with the defaults of `Cluster.load`."""
     refuse_ignored(config, "cluster.load(config=...)")
     if config is None:
-        config = ConfigProto(allow_soft_placement=True)
+        # Without the others' devices, a task cannot call a function that uses their variables.
+        config = ConfigProto(allow_soft_placement=True, share_cluster_devices_in_session=True)
     if config.device_filters or config.cluster_def:
         raise InvalidArgument(
             "cluster.load chooses tasks from the graph, so leave out device_filters and cluster_def"
@@ -177,7 +178,7 @@ class MasterSession(RemoteSession):
         return RunGraphResponse(recv=reply.tensor)
 
     async def delete(self) -> None:
-        self.end_calls()
+        await self.end_calls()
         await self.table.aclose()
         master, *others = self._members
 
