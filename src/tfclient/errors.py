@@ -34,6 +34,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from tfclient._formats.numerics_report import NumericsReport
+
 
 class Error(Exception):
     """The base of every tfclient error.
@@ -45,7 +47,10 @@ class Error(Exception):
         method: The RPC that failed.
         node: The graph node that the worker blamed.
         attempts: How many times the RPC was tried.
+        report: What the probes saw, if a step failed under `check_numerics`.
     """
+
+    report: NumericsReport | None = None
 
     def __init__(
         self,

@@ -16,6 +16,7 @@ from tfclient._client.result_table import integer_feed, received
 from tfclient._graphs.effects import Effects
 from tfclient._graphs.wiring.bundle import Bundle, Contents
 from tfclient._graphs.wiring.step import RESULT_SLOT
+from tfclient._transport.channel import OpenCall
 from tfclient._transport.retry import Backoff, retrying
 from tfclient._transport.status import is_cancellation, is_duplicate
 from tfclient.errors import (
@@ -37,6 +38,7 @@ T = TypeVar("T")
 _USUAL_START_SECONDS = 0.1
 _LONGEST_START_SECONDS = 30.0
 _LONGEST_POLL_SECONDS = 0.1
+_CANCEL_SECONDS = 0.05
 # A rerun is durable, so only a worker that keeps cancelling steps by itself gets this far.
 _MOST_RERUNS = 8
 
@@ -53,6 +55,7 @@ class Execution:
         reply: RunGraph's reply, if it came and holds the result.
         succeeded: Whether the step has filed its result.
         ended: Whether the step is known to have stopped running.
+        cancelling: The task that cancels the step, once its caller has given up.
         observed: Set this when an output is taken, so that no rerun mixes two states.
     """
 
@@ -77,6 +80,7 @@ class Execution:
         self._result_bytes = 0
         self.reply: RunGraphResponse | None = None
         self.succeeded = self.observed = False
+        self.cancelling: asyncio.Task[None] | None = None
         self._callers_id = step_id = None if step_id is None else check_id(step_id, "step_id")
         if step_id is not None:
             if durable:
@@ -94,11 +98,10 @@ class Execution:
         else:
             self.step_id = step_ids.adopt(new_id() if step_id is None else step_id, durable=durable)
         self.keys = self._table.reserve(self.wiring.slots)
-        ticket = integer_feed(self.wiring.ticket_key, self.keys.start)
-        feeds, outputs = [*self._feeds, ticket], self.wiring.result_keys
+        self._ticket = integer_feed(self.wiring.ticket_key, self.keys.start)
+        feeds, outputs = [*self._feeds, self._ticket], self.wiring.result_keys
         if durable:
             feeds, outputs = self._feeds, []
-            self._go_ahead = ticket, integer_feed(self.wiring.watchdog_key, 0)
         self._request = self._session.run_request(
             self._registration.handle, self.step_id, feeds, outputs
         )
@@ -144,6 +147,12 @@ class Execution:
 
     def finish(self, *, clean_up: bool = True) -> None:
         """Let go of all that the step holds on the worker, but for what its own graph sent."""
+        if self.cancelling is None or self.cancelling.done():
+            self._let_go(clean_up)
+        else:
+            self.cancelling.add_done_callback(lambda _: self._let_go(clean_up))
+
+    def _let_go(self, clean_up: bool) -> None:
         step_ids, running = self._session.step_ids, not self.ended
         self._table.release([*self.keys, *self._spent_keys], self._result_bytes, running=running)
         if self.reply is not None and self._pooled:
@@ -157,6 +166,8 @@ class Execution:
 
     async def _run_attached(self) -> bool:
         """Run the step at most once, in one call. Returns False if a cut stopped it."""
+        adopters, request_id = self._session.scope.adopters, self._request.request_id
+        adopters[request_id] = self._adopt
         try:
             self.reply = await self._session.run_graph(self._request)
         except ConnectionFailed as failure:
@@ -165,10 +176,26 @@ class Execution:
         except StatusError as error:
             self.ended = not isinstance(error, Closed | Malformed)
             raise
+        finally:
+            del adopters[request_id]
+            if self.cancelling is not None:
+                # The caller's next call should find the step gone.
+                await asyncio.wait([self.cancelling], timeout=_CANCEL_SECONDS)
         if self.reply is None:
             return await self._follow()
         self.ended = True
         return True
+
+    def _adopt(self, call: OpenCall) -> None:
+        """A worker misses the cancellation of a step that it has not started, so wait for that."""
+
+        async def until_started() -> None:
+            began = time.monotonic()
+            while not call.over.done() and self.keys.start not in await self._table.keys():
+                await asyncio.wait([call.over], timeout=poll_pause(began))
+
+        self.cancelling = self._session.finish_before_closing(until_started())
+        self.cancelling.add_done_callback(lambda _: call.cancel())
 
     async def _run_durably(self) -> bool:
         """Run the step as a partial run, which answers at once and outlives its call.
@@ -178,7 +205,7 @@ class Execution:
         """
         await self._persist(self._set_up)
         try:
-            await self._persist(lambda: self._table.visit(self.step_id, *self._go_ahead))
+            await self._persist(lambda: self._table.visit(self.step_id, self._ticket))
         except ConnectionFailed as failure:
             raise self._lost_contact(failure) from None
         return await self._follow()

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import asyncio
 import secrets
+from collections.abc import Coroutine
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from tfclient._client.chores import Chores
 from tfclient._client.endpoint import Endpoint
+from tfclient._client.lifetime import cancel_all, start_task
 from tfclient._client.mailboxes import Mailboxes
 from tfclient._client.step_ids import StepIds
 from tfclient._graphs.wiring.wires import Site
@@ -48,6 +52,7 @@ class RemoteSession:
         self.step_ids = StepIds(endpoint, self.handle)
         self._request = request
         self._graph_handles: set[str] = set()
+        self._last_work: set[asyncio.Task[None]] = set()
         self._may_exist = False
 
     async def create(self) -> None:
@@ -128,12 +133,21 @@ class RemoteSession:
         make_error = self.scope.make_error
         return make_error is not None and isinstance(make_error(), WorkerRestarted)
 
-    def end_calls(self) -> None:
+    def finish_before_closing(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = start_task(work)
+        self._last_work.add(task)
+        task.add_done_callback(self._last_work.discard)
+        return task
+
+    async def end_calls(self) -> None:
+        if self._last_work:
+            await asyncio.wait(self._last_work, timeout=self.endpoint.close_seconds() / 5)
         self.scope.end(partial(Closed, "the session is closed"))
+        await cancel_all(self._last_work)
 
     async def delete(self) -> None:
         """Free all, in the only safe order: calls, steps, graphs, then the session itself."""
-        self.end_calls()
+        await self.end_calls()
         self.endpoint.ended_by_restart.discard(self.scope)
         if self.is_lost:
             # Its handle may be another session's by now.

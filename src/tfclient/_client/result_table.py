@@ -63,7 +63,8 @@ class ResultTable:
         self._wanted: set[int] = set()
         self._unwanted: set[int] = set()
         self._unwanted_bytes = 0
-        self._abandoned_at: float | None = None
+        self._abandoned_at = 0.0
+        self._may_hold_large = False  # from a step that was abandoned, or a sweep that failed
         self._askers: list[asyncio.Future[set[int] | Error]] = []
         self._sweeping: asyncio.Task[None] | None = None
         self._sweep_due = False
@@ -90,7 +91,7 @@ class ResultTable:
         self._unwanted.update(keys)
         self._unwanted_bytes += size
         if running:
-            self._abandoned_at = time.monotonic()
+            self._abandoned_at, self._may_hold_large = time.monotonic(), True
         if len(self._unwanted) >= _SWEEP_AT_KEYS or self._unwanted_bytes >= _SWEEP_AT_BYTES:
             self._sweep_now()
         else:
@@ -207,7 +208,13 @@ class ResultTable:
                 return
             self._timer.cancel()
         if self._session.scope.make_error is None:
-            self._timer = loop.call_later(seconds, self._sweep_now)
+            self._timer = loop.call_later(seconds, self._sweep_unless_busy)
+
+    def _sweep_unless_busy(self) -> None:
+        """A few small entries can wait for a step under way, whose end plans the next sweep."""
+        self._timer = None
+        if self._may_hold_large or not self._session.scope.adopters:
+            self._sweep_now()
 
     def _sweep_now(self) -> None:
         if self._timer is not None:
@@ -230,16 +237,18 @@ class ResultTable:
             except Error as error:
                 outcome = error
                 self._unwanted |= unwanted
+                self._may_hold_large = True
                 self._sweep_within(_RETRY_SWEEP_SECONDS)
             else:
                 self._plan_next_sweep(outcome)
             self._answer(asked, outcome)
 
     def _plan_next_sweep(self, keys: set[int]) -> None:
+        self._may_hold_large = bool(self._abandoned_at)
         if strays := keys - self._wanted - self._unwanted:
             self._unwanted |= strays
             self._sweep_due = True
-        elif self._abandoned_at is not None:
+        elif self._abandoned_at:
             # An abandoned step may file its result at any time, so look again ever more rarely.
             self._sweep_within(max(time.monotonic() - self._abandoned_at, _SWEEP_AFTER_SECONDS))
 

@@ -132,7 +132,7 @@ class BaseSession(Resource, Generic[GraphT]):
 
     async def _close(self) -> None:
         try:
-            self._remote.end_calls()
+            await self._remote.end_calls()
             await close_all(self._graphs)
             await self._registrar.table.aclose()
             await self._remote.delete()

@@ -104,6 +104,8 @@ class Step(Resource):
         await cancel_all([self._running, *self._outputs.values(), *others])
         self._outputs.clear()
         execution.finish(clean_up=False)
+        if execution.cancelling is not None:
+            await asyncio.wait([execution.cancelling])
         if self._session.scope.make_error is None:
             await self._session.step_ids.clean(execution.step_id, running=not execution.ended)
 

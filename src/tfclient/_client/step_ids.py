@@ -42,6 +42,10 @@ class StepIds:
             self._partial.add(step_id)
         return step_id
 
+    def disown(self, step_id: int) -> None:
+        """Leave an id's cleanup to the caller, even when the session closes."""
+        self._owed.discard(step_id)
+
     def claim(self, step_id: int, wiring_label: str) -> None:
         """Keep two runs of one graph under a caller's id from taking each other's tensors."""
         if (step_id, wiring_label) in self._claims:

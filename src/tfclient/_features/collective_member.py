@@ -127,7 +127,7 @@ class Member:
         async with self._registering:
             if (operation, has_input) not in self._graphs:
                 self._graphs[operation, has_input] = await self.session.register(
-                    collectives.collective(roster, operation, has_input=has_input),
+                    collectives.collective(roster, operation, self.device, has_input=has_input),
                     feeds=["x", "instance"],
                     fetches=["y"],
                     collective_graph_key=roster.key,
@@ -187,7 +187,7 @@ class Member:
         feeds = await encode_feeds({"x": x, "instance": np.array(key, np.int32)}, graph.feeds)
         execution = Execution(await graph._registration(), feeds, step_id=step_id)
         step_ids, wiring = self._remote.step_ids, execution.wiring
-        step_ids._owed.discard(step_id)
+        step_ids.disown(step_id)
         try:
             await execution.complete()
             slot = execution.keys.start + RESULT_SLOT

@@ -156,7 +156,7 @@ class Checker:
 
 
 def _attach(error: errors.Error, report: NumericsReport) -> None:
-    vars(error)["report"] = report
+    error.report = report
     if report.first is not None:
         error.add_note(f"The probes saw: {report}")
 

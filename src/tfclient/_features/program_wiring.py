@@ -9,7 +9,7 @@ from tfclient._graphs import schema
 from tfclient._graphs.builder import Tensor
 from tfclient._graphs.prune import Subgraph, TensorSpec
 from tfclient._graphs.spelling import split_tensor_name
-from tfclient._graphs.wiring.step import Delivery, StepWiring, _StepWires
+from tfclient._graphs.wiring.step import Delivery, StepWiring, StepWires
 from tfclient._graphs.wiring.wires import Site, Wires
 from tfclient.proto import DataType
 
@@ -28,7 +28,7 @@ def wire_master_step(
     """The nodes to add, the names to feed and fetch, and the targets to run."""
     fetches = tuple(dataclasses.replace(spec, source=_source(spec)) for spec in subgraph.fetches)
     wires = _MasterWires(site, subgraph.feeds, fetches, subgraph.targets)
-    step = _StepWires(wires, dataclasses.replace(subgraph, fetches=fetches), {})
+    step = StepWires(wires, dataclasses.replace(subgraph, fetches=fetches), {})
     with wires.device(site.device):
         wiring = step.build(schema.GraphDef(), Delivery.REPLY)
     wiring = dataclasses.replace(wiring, feed_keys=[_source(feed) for feed in subgraph.feeds])

@@ -78,7 +78,9 @@ class Operation(NamedTuple):
         return self.working_dtype if self.dtype in _INTEGERS else self.dtype
 
 
-def collective(roster: Roster, operation: Operation, *, has_input: bool) -> GraphBuilder:
+def collective(
+    roster: Roster, operation: Operation, member: DeviceAttributes, *, has_input: bool
+) -> GraphBuilder:
     """Gives the flat result `y` from the feeds `x` and `instance`.
 
     A member without an input, which receives a broadcast, is fed the element count as `x`.
@@ -91,8 +93,7 @@ def collective(roster: Roster, operation: Operation, *, has_input: bool) -> Grap
     keys = size, roster.key, g.op("Identity", instance, after=noted)
     if not has_input:
         shape = g.placeholder("x", "int64", (1,))
-        g.op("CollectiveBcastRecvV2", *keys, shape, T=operation.dtype, name="y")
-        return g
+        return _stoppable(g, g.op("CollectiveBcastRecvV2", *keys, shape, T=operation.dtype), member)
     x = g.op("Reshape", g.placeholder("x", operation.dtype), [-1])
     if operation.kind == BROADCAST:
         y = g.op("CollectiveBcastSendV2", x, *keys)
@@ -109,7 +110,13 @@ def collective(roster: Roster, operation: Operation, *, has_input: bool) -> Grap
             merge_op=MERGE_OPS[operation.kind],
             final_op="Div" if operation.kind == "mean" else "Id",
         )
-    g.op("Identity", _cast(g, y, operation.result_dtype), name="y")
+    return _stoppable(g, _cast(g, y, operation.result_dtype), member)
+
+
+def _stoppable(g: GraphBuilder, y: Tensor, member: DeviceAttributes) -> GraphBuilder:
+    """Name `y`, and keep a receive pending until then, through which `stopper` cancels the step."""
+    key = RendezvousKey(member.name, member.incarnation, member.name, "collective_done")
+    g.op("Identity", y, name="y", after=[g.recv(key, "int32"), g.send(0, key, after=y)])
     return g
 
 
@@ -136,7 +143,9 @@ def stopper(device: str) -> bytes:
 def caller(device: str, peer: DeviceAttributes) -> bytes:
     """Asks a peer for a tensor of another incarnation, which it refuses at once."""
     g = GraphBuilder()
-    g.recv(RendezvousKey(peer.name, peer.incarnation ^ 1, device, "call"), "int32")
+    key = RendezvousKey(peer.name, peer.incarnation ^ 1, device, "call")
+    # The worker caches a receive's kernel by its name, so each peer's needs its own.
+    g.recv(key, "int32", name=f"call_{peer.incarnation}")
     return g.SerializeToString()
 
 

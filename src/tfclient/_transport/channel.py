@@ -8,8 +8,9 @@ import ssl
 import time
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from functools import partial
 from types import TracebackType
-from typing import Any, Self, TypeVar, cast
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 import grpclib.client
 from grpclib.metadata import Deadline, encode_metadata, encode_timeout
@@ -122,12 +123,24 @@ def _metadata_headers(metadata: Metadata) -> Headers:
     )
 
 
+class OpenCall(NamedTuple):
+    """A call whose caller was cancelled, but which has not been cancelled on the worker."""
+
+    over: asyncio.Future[Error | None]
+    cancel: Callable[[], None]
+
+
 class Scope:
-    """Calls on a channel that can be ended together. Stubs take it as their channel."""
+    """Calls on a channel that can be ended together. Stubs take it as their channel.
+
+    Attributes:
+        adopters: By request id, who takes over cancelling the call if its caller is cancelled.
+    """
 
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
         self.calls: set[_Call] = set()
+        self.adopters: dict[int, Callable[[OpenCall], None]] = {}
         self.make_error: Callable[[], Error] | None = None
 
     def stub(self, stub_type: Callable[[grpclib.client.Channel], Stub]) -> Stub:
@@ -243,8 +256,8 @@ class _Call:
         self._scope.calls.remove(self)
         if self._timer is not None:
             self._timer.cancel()
-        if self._connection is not None:
-            self._connection.release(self._exchange)
+        if (connection := self._connection) is not None and not self._is_adopted(connection):
+            connection.release(self._exchange)
         channel = self._scope.channel
         if isinstance(error, Error):
             channel.locate(error, self._method).attempts = attempt_number.get()
@@ -253,6 +266,16 @@ class _Call:
         if error is not None:
             # The error's traceback reaches this call, which must not keep half a tensor alive.
             del self._exchange, self._request
+
+    def _is_adopted(self, connection: Connection) -> bool:
+        exchange = self._exchange
+        if not exchange.done.cancelled() or exchange.size or not connection.is_open(exchange):
+            return False
+        adopt = self._scope.adopters.get(getattr(self._request, "request_id", 0))
+        if adopt is not None:
+            exchange.done = asyncio.get_running_loop().create_future()
+            adopt(OpenCall(exchange.done, partial(connection.release, exchange)))
+        return adopt is not None
 
     @property
     def _method(self) -> str:

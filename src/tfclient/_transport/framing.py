@@ -178,7 +178,9 @@ class FrameReader:
         length, kind = length_and_type >> 8, length_and_type & 0xFF
         if not self._greeted:
             if kind != _SETTINGS or stream_id:
-                spoken = "HTTP/1" if bytes(data[:5]) == b"HTTP/" else "HTTP/1, TLS or another protocol"
+                spoken = (
+                    "HTTP/1" if bytes(data[:5]) == b"HTTP/" else "HTTP/1, TLS or another protocol"
+                )
                 raise Malformed(f"the port speaks {spoken}, not gRPC; is it a TensorFlow worker?")
             self._greeted = True
         if kind == _DATA:

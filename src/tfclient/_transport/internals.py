@@ -300,6 +300,10 @@ class Connection(asyncio.BufferedProtocol):
 
     # The caller's side
 
+    def is_open(self, exchange: Exchange) -> bool:
+        stream = self._h2.streams.get(exchange.stream_id)
+        return not (stream is None or stream.closed or self._transport.is_closing())
+
     async def send(
         self, exchange: Exchange, headers: Headers, pieces: Sequence[bytes | memoryview]
     ) -> None:
@@ -344,7 +348,7 @@ class Connection(asyncio.BufferedProtocol):
         """Forget an exchange, and cancel it on the peer if it is still open."""
         if self.exchanges.pop(exchange.stream_id, None) is None:
             return
-        if not self._h2.streams[exchange.stream_id].closed and not self._transport.is_closing():
+        if self.is_open(exchange):
             self._h2.reset_stream(exchange.stream_id, ErrorCodes.CANCEL)
             self._flush_soon()
         del self._h2.streams[exchange.stream_id]

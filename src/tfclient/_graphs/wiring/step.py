@@ -17,7 +17,6 @@ from dataclasses import dataclass
 
 from tfclient._graphs import schema
 from tfclient._graphs.builder import Tensor
-from tfclient._graphs.effects import Effects
 from tfclient._graphs.namespace import Namespace
 from tfclient._graphs.placement import place
 from tfclient._graphs.prune import Subgraph, TensorSpec
@@ -43,7 +42,6 @@ class StepWiring:
 
     label: str
     ticket_key: str
-    watchdog_key: str
     feed_keys: list[str]
     result: Bundle
     result_keys: list[str]
@@ -79,7 +77,7 @@ def wire_step(
     graph_def.CopyFrom(subgraph.graph_def)
     place(graph_def, devices, default_device)
     wires = _wires(subgraph, site, delivery)
-    step = _StepWires(wires, subgraph, namespace.admit(graph_def))
+    step = StepWires(wires, subgraph, namespace.admit(graph_def))
     with wires.device(site.device):
         wiring = step.build(graph_def, delivery)
     # Concatenated messages merge, and ours goes first so that the user's versions stand.
@@ -87,13 +85,17 @@ def wire_step(
 
 
 def _hold_until(started: Tensor, graph_def: schema.GraphDef) -> None:
-    """Let nothing run before `started`, so that a step with no entry has had no side effects."""
+    """Let nothing run before `started`.
+
+    So a step with no entry has had no side effects. And none of our receives is pending when a
+    function fails, which would be cancelled first and hide the function's error.
+    """
     for node in graph_def.node:
         if not node.input:
             node.input.append(f"^{started.node}")
 
 
-class _StepWires:
+class StepWires:
     def __init__(self, wires: Wires, subgraph: Subgraph, renamed: Mapping[str, str]) -> None:
         self._wires = wires
         self._subgraph = subgraph
@@ -107,8 +109,7 @@ class _StepWires:
         # A TensorArray is freed when its step ends, however it ends.
         pulse = wires.op("TensorArrayV3", wires.constant(0, "int32"), dtype=DataType.DT_FLOAT)
         started = wires.store(self._ticket, list(pulse.outputs), *received)
-        if subgraph.effects is Effects.WRITES:
-            _hold_until(started, graph_def)
+        _hold_until(started, graph_def)
         self._connect_feeds(graph_def, received)
 
         outputs = [self._output(fetch) for fetch in subgraph.fetches]
@@ -131,7 +132,6 @@ class _StepWires:
         return StepWiring(
             label=wires.label,
             ticket_key=ticket_key,
-            watchdog_key=self._watchdog(stored),
             feed_keys=[key for _, key in feeds],
             result=result,
             result_keys=result_keys,
@@ -183,20 +183,9 @@ class _StepWires:
     def _or_empty(self, output: Tensor) -> Tensor:
         """A Merge that gives the output if it is alive, and an empty tensor if it is dead."""
         wires = self._wires
-        # Merge takes the first live input, so the stand-in must come second. Pairing each with
-        # the ticket keeps constant folding from undoing that order.
-        output = wires.op("IdentityN", [output, self._ticket])
+        # Merge takes the first live input, so the stand-in must come second. GuaranteeConst is an
+        # Identity that counts as stateful, which keeps optimisers from undoing that order.
+        output = wires.op("GuaranteeConst", output)
         settled = wires.op("ControlTrigger", after=output)
-        empty = wires.op(
-            "IdentityN", [wires.constant([], output.dtype), self._ticket], after=settled
-        )
+        empty = wires.op("GuaranteeConst", wires.constant([], output.dtype), after=settled)
         return wires.op("Merge", [output, empty])
-
-    def _watchdog(self, last: Tensor) -> str:
-        """Keep a receive pending to the end, so that CleanupGraph cancels the step.
-
-        The worker misses a cancelled call if it comes just before the step starts. Feeding the
-        returned key calls the watchdog off.
-        """
-        self._wires.receive("watchdog", DataType.DT_INT64)
-        return self._wires.offer("watchdog", self._ticket, last)
