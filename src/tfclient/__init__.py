@@ -11,6 +11,12 @@ from tfclient._features.cluster_members import TaskStatus
 from tfclient._features.cluster_session import ClusterSession
 from tfclient._features.collectives import Group
 from tfclient._features.handles import Graph, Session, Worker, connect
+from tfclient._features.model import Model
+from tfclient._features.model_signature import Signature
+from tfclient._formats.profile import Profile
+from tfclient._formats.profile_table import NodeProfile, OpProfile
+from tfclient._formats.saved_model import read_signatures, read_tags
+from tfclient._formats.saved_model_signatures import SignatureSpec
 from tfclient._graphs.builder import GraphBuilder, Tensor, Variable
 from tfclient._graphs.prune import TensorSpec
 from tfclient._transport.channel import Attempt
@@ -41,11 +47,17 @@ __all__ = [
     "Graph",
     "GraphBuilder",
     "Group",
+    "Model",
+    "NodeProfile",
+    "OpProfile",
+    "Profile",
     "Program",
     "RendezvousKey",
     "RetryPolicy",
     "ServerConfig",
     "Session",
+    "Signature",
+    "SignatureSpec",
     "Step",
     "Task",
     "TaskStatus",
@@ -57,6 +69,8 @@ __all__ = [
     "errors",
     "from_numpy",
     "proto",
+    "read_signatures",
+    "read_tags",
     "to_numpy",
 ]
 

@@ -203,7 +203,8 @@ class Cluster(Resource):
             job: A job's name, or job names and `(job, index)` pairs in the members' order.
             timeout: Seconds to allow for forming the group.
         """
-        group = Group([member.worker for member in self._select(job)], timeout=timeout)
+        everyone = [member.worker for member in self._select(None)]
+        group = Group([m.worker for m in self._select(job)], others=everyone, timeout=timeout)
         self._adopt(group)
         return group
 
