@@ -1,0 +1,5 @@
+"""`python -m tfclient.cli`."""
+
+from tfclient.cli import main
+
+main(prog_name="tfclient")

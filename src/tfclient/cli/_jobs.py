@@ -1,0 +1,141 @@
+"""A graph or a SavedModel with its inputs, checked here and then loaded on workers."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+
+from tfclient import Cluster, Worker
+from tfclient._features.model import DEFAULT_SIGNATURE
+from tfclient._formats.saved_model import read_signatures
+from tfclient._formats.saved_model_folder import listed
+from tfclient._graphs.load import load_graph
+from tfclient._graphs.prune import prune
+from tfclient._graphs.spelling import did_you_mean, input_node, split_tensor_name
+from tfclient.cli._display import Activity
+from tfclient.cli._guesses import guess
+from tfclient.cli._inputs import as_arrays
+from tfclient.errors import FailedPrecondition, InvalidArgument, NotFound
+
+
+class Ready(NamedTuple):
+    """The three ways to run a loaded job. Each takes the feeds and that method's options."""
+
+    run: Callable[..., Awaitable[Any]]
+    profile: Callable[..., Awaitable[Any]]
+    check_numerics: Callable[..., Awaitable[Any]]
+
+
+def saved_model_folder(path: Path) -> Path | None:
+    """The folder of the SavedModel that `path` names, or None if it must be a graph."""
+    if path.is_dir():
+        return path
+    return path.parent if path.name in ("saved_model.pb", "saved_model.pbtxt") else None
+
+
+class ModelJob:
+    """One signature of a SavedModel."""
+
+    def __init__(
+        self,
+        folder: Path,
+        given: Mapping[str, Any],
+        signature: str | None,
+        tags: str | None,
+        follow_symlinks: bool,
+    ) -> None:
+        signatures = read_signatures(folder, tags=tags)
+        if signature is None:
+            signature = next(iter(signatures)) if len(signatures) == 1 else DEFAULT_SIGNATURE
+        if signature not in signatures:
+            choices = f"--signature can be {listed(signatures)}" if signatures else "it has none"
+            raise NotFound(f"the model has no signature {signature!r}; {choices}")
+        spec = signatures[signature]
+        for name in given:
+            if name not in spec.inputs:
+                hint = did_you_mean(name, spec.inputs)
+                raise InvalidArgument(f"{name!r} is not an input of {spec!r}{hint}")
+        self.feeds = as_arrays(given, (spec.inputs[name] for name in given))
+        covered = {spec.inputs[name].source for name in (*given, *spec.optional)}
+        if missing := [name for name, each in spec.inputs.items() if each.source not in covered]:
+            raise InvalidArgument(f"no --feed for {listed(missing)} of {spec!r}")
+        self.fetches = list(spec.outputs)
+        self._folder, self._signature = folder, signature
+        self._tags, self._follow_symlinks = tags, follow_symlinks
+
+    @asynccontextmanager
+    async def on_worker(self, worker: Worker, activity: Activity) -> AsyncIterator[Ready]:
+        activity.begin("Loading the model")
+        async with worker.load_saved_model(
+            self._folder,
+            tags=self._tags,
+            follow_symlinks=self._follow_symlinks,
+            progress=activity.uploaded,
+        ) as model:
+            signature = model.signatures[self._signature]
+            yield Ready(signature, signature.profile, signature.check_numerics)
+
+
+class GraphJob:
+    """Some fetches and targets of a graph, and the nodes to run before them."""
+
+    def __init__(
+        self,
+        path: Path,
+        given: Mapping[str, Any],
+        fetches: Sequence[str],
+        targets: Sequence[str],
+        inits: Sequence[str],
+        dtypes: Mapping[str, str],
+    ) -> None:
+        self._graph_def = load_graph(path)
+        if not fetches and not targets:
+            fetches = [spec.name for spec in guess(self._graph_def).fetches]
+            if not fetches:
+                raise click.UsageError("the graph has no likely output; give --fetch or --target")
+        cut = partial(prune, self._graph_def, feeds=list(given), dtypes=dtypes)
+        self.feeds = as_arrays(given, cut(fetches=fetches, targets=targets).feeds)
+        self.fetches = list(dict.fromkeys(fetches))
+        self._targets, self._dtypes = targets, dtypes
+        self._inits = []
+        for init in inits:
+            subgraph = cut(targets=[init])
+            read = {input_node(text) for node in subgraph.graph_def.node for text in node.input}
+            needs = [s.name for s in subgraph.feeds if split_tensor_name(s.source)[0] in read]
+            self._inits.append((init, {name: self.feeds[name] for name in needs}))
+
+    @asynccontextmanager
+    async def on_worker(self, worker: Worker, activity: Activity) -> AsyncIterator[Ready]:
+        async with worker.session() as session, self._suggesting_init():
+            register = partial(session.register, self._graph_def, dtypes=self._dtypes, timeout=None)
+            activity.begin("Loading the graph")
+            graph = await register(feeds=[*self.feeds], fetches=self.fetches, targets=self._targets)
+            for init, feeds in self._inits:
+                activity.begin(f"Running {init}")
+                await (await register(feeds=[*feeds], targets=[init])).run(feeds, durable=True)
+            yield Ready(graph.run, graph.profile, graph.check_numerics)
+
+    @asynccontextmanager
+    async def on_cluster(self, cluster: Cluster, activity: Activity) -> AsyncIterator[Ready]:
+        activity.begin("Loading the graph on the cluster")
+        load = cluster.load(self._graph_def, dtypes=self._dtypes)
+        async with load as program, self._suggesting_init():
+            for init, feeds in self._inits:
+                activity.begin(f"Running {init}")
+                await program.run(feeds, targets=[init])
+            methods = program.run, program.profile, program.check_numerics
+            yield Ready(*(partial(m, fetches=self.fetches, targets=self._targets) for m in methods))
+
+    @asynccontextmanager
+    async def _suggesting_init(self) -> AsyncIterator[None]:
+        try:
+            yield
+        except (FailedPrecondition, NotFound) as error:
+            if not self._inits and (initializers := guess(self._graph_def).initializers):
+                error.add_note(f"Variables start empty. Try --init with {listed(initializers)}.")
+            raise

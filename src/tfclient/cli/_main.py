@@ -1,0 +1,87 @@
+"""The entry point, which turns every expected ending into a message and an exit code."""
+
+from __future__ import annotations
+
+import io
+import logging
+import os
+import signal
+import sys
+from contextlib import suppress
+from typing import Any
+
+import click
+
+from tfclient.cli._commands.cluster import cluster
+from tfclient.cli._commands.dump import dump
+from tfclient.cli._commands.inspect import inspect
+from tfclient.cli._commands.steps import check_numerics, profile, run
+from tfclient.cli._commands.workers import recv, status, wait
+from tfclient.cli._display import say
+from tfclient.cli._exits import SIGNALLED, Exit, complain
+from tfclient.cli._signals import Stopped, on_signals, stop
+from tfclient.errors import Error
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(f"Warning: {record.getMessage()}")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        log, warnings = logging.getLogger("tfclient"), _Warnings(logging.WARNING)
+        log.addHandler(warnings)
+        try:
+            with on_signals(stop):
+                return super().invoke(ctx)
+        except Error as error:
+            ctx.exit(complain(error))
+        except Stopped as stopped:
+            with suppress(OSError):  # After SIGHUP there is no terminal.
+                say(f"Stopped by {signal.Signals(stopped.number).name}.")
+            ctx.exit(SIGNALLED + stopped.number)
+        except BrokenPipeError:
+            _abandon_stdout()
+            ctx.exit(SIGNALLED + signal.SIGPIPE)
+        except OSError as error:
+            say(f"Error: {error}")
+            _abandon_stdout()
+            ctx.exit(Exit.FAILED)
+        finally:
+            log.removeHandler(warnings)
+
+
+def _abandon_stdout() -> None:
+    """Drop what cannot be flushed, or Python would try again as it exits, and complain."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+@click.group(
+    "tfclient",
+    cls=_Commands,
+    commands=[status, wait, inspect, run, profile, check_numerics, recv, dump, cluster],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="tfclient")
+def main() -> None:
+    """Run, watch and debug TensorFlow workers.
+
+    \b
+    Exit codes:
+      0      success
+      1      failure
+      2      wrong command line
+      3      a worker did not answer
+      4      a NaN or infinity was found
+      5      the dump has no health data
+      128+N  stopped by signal N
+    """

@@ -1,0 +1,86 @@
+"""Tensors in .npy and .npz files, without pickling and without loss."""
+
+from __future__ import annotations
+
+import zipfile
+from collections.abc import Mapping
+from io import BytesIO
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfclient._values.casts import _widened
+from tfclient._values.tensors import check_size
+from tfclient.errors import Error, Malformed
+
+NPY_MAGIC = b"\x93NUMPY"
+NPZ_MAGIC = b"PK"
+
+_PACKED_FIELDS = ("lengths", "bytes")
+_MOST_PADDING = 64 << 20
+
+
+def write_npy(file: IO[bytes], array: NDArray[Any]) -> None:
+    """Write an array. The format has no names for the types of ml_dtypes, so they are widened."""
+    stored = _pack(array) if array.dtype == object else _widened(array)
+    np.save(file, stored, allow_pickle=False)
+
+
+def write_npz(file: IO[bytes], arrays: Mapping[str, NDArray[Any]]) -> None:
+    # np.savez would take the names `file` and `allow_pickle` for its own arguments.
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                write_npy(member, array)
+
+
+def read_npy(file: IO[bytes], label: str) -> NDArray[Any]:
+    try:
+        array: NDArray[Any] = np.lib.format.read_array(file, allow_pickle=False)
+        return _unpack(array) if array.dtype.names == _PACKED_FIELDS else array
+    except Exception as error:  # NumPy lets through whatever its parser and its file raise.
+        if "allow_pickle" in str(error):
+            raise Malformed(
+                f"{label} holds pickled objects, which are never loaded; "
+                "save strings with .astype('S') or .astype('U'), or as JSON"
+            ) from None
+        raise Malformed(f"{label} is not a whole .npy array: {error}") from None
+
+
+def read_npz(file: IO[bytes], label: str) -> dict[str, NDArray[Any]]:
+    arrays = {}
+    try:
+        with zipfile.ZipFile(file) as archive:
+            check_size(sum(member.file_size for member in archive.infolist()))
+            for member in archive.infolist():
+                name = member.filename.removesuffix(".npy")
+                with archive.open(member) as contents:
+                    arrays[name] = read_npy(contents, f"{name!r} in {label}")
+    except Error:
+        raise
+    except (zipfile.BadZipFile, RuntimeError, ValueError) as error:
+        raise Malformed(f"{label} is not a whole .npz file: {error}") from None
+    return arrays
+
+
+def _pack(strings: NDArray[Any]) -> NDArray[Any]:
+    """NumPy's own `S` type, unless that would drop trailing NULs or be mostly padding."""
+    items: list[bytes] = strings.ravel().tolist()
+    lengths = list(map(len, items))
+    total = sum(lengths)
+    padding = max(lengths, default=0) * len(items) - total
+    if padding <= max(total, _MOST_PADDING) and not any(item.endswith(b"\0") for item in items):
+        return strings.astype("S")
+    packed = np.empty((), [("lengths", "<u4", strings.shape), ("bytes", "u1", (total,))])
+    packed["lengths"] = np.reshape(lengths, strings.shape)
+    packed["bytes"] = np.frombuffer(b"".join(items), np.uint8)
+    return packed
+
+
+def _unpack(packed: NDArray[Any]) -> NDArray[Any]:
+    lengths, contents = packed["lengths"], packed["bytes"].tobytes()
+    if lengths.dtype.kind != "u" or lengths.sum() != len(contents):
+        raise ValueError("the lengths of its strings do not add up to its bytes")
+    items = map(BytesIO(contents).read, lengths.ravel().tolist())
+    return np.fromiter(items, object, lengths.size).reshape(lengths.shape)

@@ -1,0 +1,117 @@
+"""Where a step's tensors go: a file that is whole or absent, or stdout."""
+
+from __future__ import annotations
+
+import errno
+import json
+import os
+import secrets
+import shutil
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import IO, Any
+
+import click
+import numpy as np
+from numpy.typing import NDArray
+
+from tfclient._formats.dump.files import file_errors
+from tfclient.cli._display import format_shape, say, show, show_json, width
+from tfclient.cli._json_tensors import describe, to_json
+from tfclient.cli._numpy_files import write_npy, write_npz
+from tfclient.errors import Error, InvalidArgument
+
+Tensors = Mapping[str, NDArray[Any]]
+
+_MOST_SHOWN = 1000
+
+output_option = click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path, readable=False),
+    metavar="FILE",
+    help="Save the outputs as .npz or .json, or a single one as .npy.",
+)
+
+
+def check_writable(path: Path) -> None:
+    """Try all that saving will need, so that a step does not run for nothing."""
+    target = Path(os.path.realpath(path))
+    with file_errors("write", path):
+        if target.exists() and not target.is_file():
+            raise InvalidArgument(f"cannot write {str(path)!r}: it is not a regular file")
+        if target.exists() and not os.access(target, os.W_OK):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+        partial = _beside(target)
+        try:
+            partial.write_bytes(b"\0")
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def check_output(path: Path | None, count: int) -> None:
+    """Refuse an `--output` that could not take `count` tensors."""
+    if path is None:
+        return
+    if path.suffix.lower() not in (".npz", ".npy", ".json"):
+        raise click.UsageError("--output must end in .npz, .npy or .json")
+    if path.suffix.lower() == ".npy" and count != 1:
+        raise click.UsageError(f"a .npy file holds one tensor, not {count}; use .npz")
+    check_writable(path)
+
+
+def deliver(tensors: Tensors, path: Path | None, as_json: bool) -> None:
+    """Print tensors, or save them and print their dtypes and shapes."""
+    save(tensors, path)
+    if as_json:
+        form = to_json if path is None else describe
+        show_json({name: form(array) for name, array in tensors.items()})
+        return
+    is_terminal, columns = sys.stdout.isatty(), min(width(), 100)
+    for name, array in tensors.items():
+        show(f"{name}: {describe(array)['dtype']} {format_shape(array.shape)}")
+        if path is None:
+            most = _MOST_SHOWN if is_terminal else sys.maxsize
+            text = np.array2string(array, columns, threshold=most, floatmode="unique")
+            show(*text.split("\n"))
+    if path is None and is_terminal and any(each.size > _MOST_SHOWN for each in tensors.values()):
+        say("Large tensors are abridged on a terminal; --output or --json gives all their values.")
+
+
+def save(tensors: Tensors, path: Path | None) -> None:
+    """Write `path`, if there is one. Should that fail after all, print the tensors instead."""
+    if path is None:
+        return
+    target = Path(os.path.realpath(path))
+    partial = _beside(target)
+    try:
+        with file_errors("write", path):
+            try:
+                with partial.open("xb") as file:
+                    if target.exists():
+                        shutil.copymode(target, partial)
+                    _write(file, tensors, path.suffix.lower())
+                    file.flush()
+                    os.fsync(file.fileno())
+                partial.replace(target)
+            finally:
+                partial.unlink(missing_ok=True)
+    except Error as error:
+        deliver(tensors, None, as_json=True)
+        error.message += "; the outputs are on stdout instead"
+        raise
+
+
+def _write(file: IO[bytes], tensors: Tensors, suffix: str) -> None:
+    if suffix == ".npz":
+        write_npz(file, tensors)
+    elif suffix == ".npy":
+        write_npy(file, *tensors.values())
+    else:
+        document = {name: to_json(array) for name, array in tensors.items()}
+        file.write(f"{json.dumps(document, allow_nan=False)}\n".encode())
+
+
+def _beside(target: Path) -> Path:
+    return target.parent / f".tfclient-{secrets.token_hex(8)}.partial"

@@ -1,0 +1,163 @@
+"""`inspect`, `run`, `profile`, `check-numerics` and `dump`."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from google.protobuf import text_format
+from support import dumps
+from support.export_by_hand import write_model
+
+from tfclient import GraphBuilder
+from tfclient.testing import LocalCluster
+
+HOSTILE = "[bold]:smile:\x1b]0;title\x07\x9b\né"
+
+
+def values(result):
+    return {name: tensor["values"] for name, tensor in json.loads(result.stdout).items()}
+
+
+@pytest.fixture
+def counter(write_graph):
+    g = GraphBuilder()
+    x = g.placeholder("x", "float32", [None])
+    total = g.variable("total", g.placeholder("start", "float32", []))
+    g.group("init", total.initializer)
+    total.read("sum", after=total.assign_add(g.op("Sum", x, 0)))
+    total.read("total/Read/ReadVariableOp")
+    g.op("Split", 0, x, num_split=2, name="z")
+    saved = g.op("WriteFile", str(Path("saved").resolve()), "")
+    g.op("Identity", "name", name="save/control_dependency", after=saved)
+    return write_graph(g)
+
+
+@pytest.fixture
+def model():
+    g = GraphBuilder()
+    x = g.placeholder("x", "float32", [None])
+    signatures = {
+        "serving_default": ({"side": x}, {"area": g.op("Square", x)}),
+        HOSTILE: ({"side": x}, {HOSTILE: g.op("Log", x, name="log")}),
+    }
+    return write_model(Path("my model"), g, signatures)
+
+
+def test_inspect_guesses_a_graphs_uses(cli, counter):
+    found = json.loads(cli("inspect", counter, "--json").stdout)
+    assert found["feeds"]["x"] == {"dtype": "float32", "shape": [None], "optional": False}
+    assert list(found["fetches"]) == ["sum", "z", "z:1"]
+    assert (found["initializers"], found["targets"]) == (["init"], ["save/control_dependency"])
+    assert "--fetch z:1 float32" in " ".join(cli("inspect", counter).stdout.split())
+
+
+@pytest.mark.parametrize("charset", ["utf-8", "ascii"])
+def test_names_stay_text(cli, address, model, charset):
+    for command in ["inspect"], ["run", "-a", address, "-i", "side=[1]", "--signature", HOSTILE]:
+        text = cli(*command, model, charset=charset).stdout
+        assert r"[bold]:smile:\x1b]0;title\x07\x9b\n" in text
+        assert text.replace("\n", "").isprintable()
+
+
+def test_inspect_lists_signatures(cli, model):
+    [graph] = json.loads(cli("inspect", model / "saved_model.pb", "--json").stdout)["graphs"]
+    assert graph["tags"] == ["serve"]
+    assert list(graph["signatures"]["serving_default"]["outputs"]) == ["area"]
+    assert "--tag" in cli("inspect", model, "--tag", "train", code=1).stderr
+
+
+def test_run_fetches_the_guesses_after_the_init(cli, address, counter):
+    command = "run", counter, "-a", address, "-i", '{"x": [1, 2], "start": 10}', "--json"
+    assert "Try --init with 'init'" in cli(*command, code=1).stderr
+    expected = {"sum": 13, "z": [1], "z:1": [2]}
+    assert values(cli(*command, "--init", "init", "--durable")) == expected
+    assert not Path("saved").exists()
+
+
+def test_run_reads_a_text_graph_saved_on_windows(cli, address):
+    g = GraphBuilder()
+    g.constant("é", name="c")
+    text = text_format.MessageToString(g.graph_def, as_utf8=True)
+    Path("é g.PBTXT").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    assert values(cli("run", "é g.PBTXT", "-a", address, "--json")) == {"c": "é"}
+
+
+def test_run_a_saved_model(cli, address, model):
+    command = "run", model, "-a", address
+    assert values(cli(*command, "-i", "side=[3]", "--tag", "serve", "--json")) == {"area": [9]}
+    assert "no --feed for 'side'" in cli(*command, code=1).stderr
+    assert "did you mean 'side'" in cli(*command, "-i", "sid=[1]", code=1).stderr
+    assert "serving_default" in cli(*command, "--signature", "other", code=1).stderr
+    cli(*command, "--fetch", "x", code=2)
+
+
+def test_run_keeps_the_outputs_beside_a_dead_one(cli, address, write_graph):
+    g = GraphBuilder()
+    g.op("Switch", 1.0, g.placeholder("p", "bool"), name="s")
+    result = cli("run", write_graph(g), "-a", address, "-i", "p=true", "--json", code=1)
+    assert values(result) == {"s:1": 1}
+
+
+def test_a_graph_across_tasks(cli, tf_launcher, write_graph, monkeypatch):
+    g = GraphBuilder()
+    with g.device("/job:ps/task:0"):
+        weight = g.variable("weight", 2.0)
+        read = weight.read()
+    with g.device("/job:worker/task:0"):
+        g.op("RealDiv", read, g.placeholder("x", "float32"), name="y")
+    job = write_graph(g), "--init", "weight/init", "--json"
+    with LocalCluster({"worker": 1, "ps": 1}, launcher=tf_launcher) as local:
+        monkeypatch.setenv("TF_CONFIG", local.tf_config())
+        assert values(cli("run", *job, "-i", "x=4")) == {"y": 0.5}
+        nodes = json.loads(cli("profile", *job, "-i", "x=4").stdout)["nodes"]
+        assert len({node["device"] for node in nodes}) == 2
+        found = json.loads(cli("check-numerics", *job, "-i", "x=0", code=4).stdout)
+        assert found["first"]["op_name"] == "y"
+        assert "--cluster" in cli("run", *job, "-i", "x=4", "--task", "worker", code=1).stderr
+        cli("run", *job, "-i", "x=4", "--durable", code=2)
+
+
+@pytest.mark.parametrize(("charset", "block"), [("utf-8", "█"), ("ascii", "#")])
+def test_profile_draws_bars_and_writes_a_trace(cli, address, logarithm, charset, block):
+    np.save("x.npy", np.ones(100_000, np.float32))
+    options = "-i", "x=x.npy", "--trace", "trace.json", "-o", "out.npz", "--warmup", 1
+    text = cli("profile", logarithm, "-a", address, *options, charset=charset).stdout
+    assert block in next(line for line in text.splitlines() if line.startswith("y "))
+    assert "y" in {
+        each["name"] for each in json.loads(Path("trace.json").read_text())["traceEvents"]
+    }
+    with np.load("out.npz") as saved:
+        assert saved["y"].shape == (100_000,)
+
+
+def test_check_numerics_and_its_dump(cli, address, logarithm):
+    command = "check-numerics", logarithm, "-a", address
+    assert "No NaN" in cli(*command, "-i", "x=[1]", "--dump-dir", "good").stdout
+    assert "No NaN" in cli("dump", "good").stdout
+    live = cli(*command, "-i", "x=[-1]", "--dump-dir", "bad", "-o", "y.npy", code=4)
+    assert "Log 'y' made 1 NaN of 1" in live.stdout
+    assert np.isnan(np.load("y.npy")).all()
+    dumped = json.loads(cli("dump", "bad", "--json", code=4).stdout)
+    assert (dumped["first"]["op_name"], dumped["first"]["health"]["nan"]) == ("y", 1)
+    assert dumped["devices"][0]["name"].endswith("CPU:0")
+    cli("dump", "bad", "--exclude-op-type", "Log")
+    cli(*command, "-i", "x=[-1]", "--name", "other/*")
+
+
+def test_check_numerics_reports_on_a_step_that_fails(cli, address, write_graph):
+    g = GraphBuilder()
+    g.op("CheckNumerics", g.op("Log", g.placeholder("x", "float32"), name="y"), message="oops")
+    result = cli("check-numerics", write_graph(g), "-a", address, "-i", "x=-1", "--json", code=4)
+    assert json.loads(result.stdout)["first"]["op_name"] == "y"
+    assert "oops" in result.stderr
+
+
+def test_a_dump_that_cannot_tell_is_not_called_healthy(cli, tmp_path):
+    assert cli("dump", tmp_path, code=1).stderr.startswith("Error: ")
+    trace = dumps.trace("x", [], mode="NO_TENSOR")
+    dumps.write_events(tmp_path, dumps.graph(("x", "Log")), [trace])
+    result = cli("dump", tmp_path, code=5)
+    assert "no health data" in result.stderr
+    assert "NO_TENSOR" in result.stdout
+    assert "No NaN" not in result.stdout
