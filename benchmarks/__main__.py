@@ -11,7 +11,7 @@ from pathlib import Path
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
-from benchmarks import receiving, report, steps
+from benchmarks import features, processes, receiving, report, steps
 from benchmarks.harness import Bench, Row, Suite
 from tfclient.testing import Launcher
 
@@ -21,6 +21,15 @@ SUITES: list[Suite] = [
     steps.registering,
     steps.concurrent_callers,
     steps.slow_link,
+    features.saved_models,
+    features.programs,
+    features.collectives,
+    features.profiles,
+    features.numerics,
+    features.dumps,
+    processes.first_result,
+    processes.local_workers,
+    processes.large_tensors,
 ]
 
 

@@ -75,9 +75,28 @@ def strings() -> Case:
     return Case(g, {"x": np.array([b"word%d" % i for i in range(1_000_000)], object)}, ["y"])
 
 
-def chain(nodes: int) -> Case:
+def chain(nodes: int = 10_000) -> Case:
     g = GraphBuilder()
     y = x = g.placeholder("x", "float32")
     for i in range(nodes - 1):
         y = g.op("Tanh", y) if i % 2 else g.op("AddV2", y, x)
     return Case(g, {"x": np.ones(4, np.float32)}, [y.name])
+
+
+def across_tasks() -> Case:
+    g = GraphBuilder()
+    with g.device("/job:worker/task:1"):
+        total = g.variable("total", 0.0)
+        value = total.read(after=total.assign_add(g.placeholder("x", "float32")))
+    g.op("Neg", value, name="y", device="/job:worker/task:0")
+    return Case(g, {"x": np.array(1, np.float32)}, ["y"], [total.initializer.name])
+
+
+def all_reduce(size: int, key: int) -> Case:
+    g = GraphBuilder()
+    for task in range(2):
+        with g.device(f"/job:worker/task:{task}/device:CPU:0"):
+            x = g.placeholder(f"x{task}", "float32")
+            ids = 2, key, key
+            g.op("CollectiveReduceV2", x, *ids, [], merge_op="Add", final_op="Id", name=f"y{task}")
+    return Case(g, {f"x{task}": np.ones(size, np.float32) for task in range(2)}, ["y0", "y1"])

@@ -111,14 +111,16 @@ def tf_session(address: str, graph: Any) -> Iterator[Any]:
         yield session
 
 
-def tf_step(session: Any, feeds: dict[str, object], fetches: list[str]) -> Callable[[], list[Any]]:
+def tf_step(
+    session: Any, feeds: dict[str, object], fetches: list[str], *targets: Any
+) -> Callable[..., list[Any]]:
     """One step, with names looked up beforehand."""
 
     def tensor(name: str) -> Any:
         return session.graph.get_tensor_by_name(name if ":" in name else f"{name}:0")
 
     feed_dict = {tensor(name): value for name, value in feeds.items()}
-    return partial(session.run, [*map(tensor, fetches)], feed_dict)
+    return partial(session.run, [*map(tensor, fetches), *targets], feed_dict)
 
 
 def check_same(ours: np.ndarray, theirs: np.ndarray) -> None:
