@@ -55,6 +55,12 @@ def test_a_closed_pipe_ends_quietly(spawn, logarithm):
     assert (process.stderr.read(), process.wait()) == ("", 141)
 
 
+def test_closed_streams_are_no_crash(logarithm):
+    script = f'"$0" -m tfclient.cli run {logarithm} -i x=- <&- >&-'
+    ended = subprocess.run(["sh", "-c", script, sys.executable], capture_output=True, text=True)
+    assert (ended.stderr, ended.returncode) == ("Error: stdin is empty\n", 1)
+
+
 def test_progress_shows_on_a_terminal(spawn, nobody, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     ours, theirs = pty.openpty()

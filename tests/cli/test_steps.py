@@ -161,3 +161,11 @@ def test_a_dump_that_cannot_tell_is_not_called_healthy(cli, tmp_path):
     assert "no health data" in result.stderr
     assert "NO_TENSOR" in result.stdout
     assert "No NaN" not in result.stdout
+
+
+def test_a_bad_value_counts_even_if_its_origin_was_dropped(cli, tmp_path):
+    graph = dumps.graph(("x", "Log"), ("y", "Neg", "x:0"))
+    # The dump begins in the middle of one step, and goes on into the next.
+    traces = [dumps.trace("y", dumps.full_health(nan=1)), dumps.trace("x", dumps.full_health())]
+    dumps.write_events(tmp_path, graph, traces)
+    assert "not their origin" in cli("dump", tmp_path, code=4).stderr

@@ -116,6 +116,8 @@ class Trap:
         ("x=absent.npy", "no file 'absent.npy'"),
         ("x=hello", "a string is written as"),
         ("x=.", "Is a directory"),
+        ("x=-", "stdin is empty"),
+        ("x=", "no source"),
         ("x=[1,", "not valid JSON"),
         ("x=[1e999]", "too large"),
         ("x=[null]", "got None"),

@@ -73,6 +73,11 @@ def show_table(
     _write(sys.stdout, [click.style(title, bold=True) if console.color_system else title, *body])
 
 
+def table_width(rows: Iterable[Sequence[str]]) -> int:
+    """The columns that a table needs, unfolded."""
+    return sum(max(map(len, map(plain, cells))) + 2 for cells in zip(*rows, strict=True)) - 2
+
+
 def width() -> int:
     """The columns that stdout has."""
     return _console(sys.stdout).width

@@ -60,6 +60,8 @@ def _split(argument: str) -> tuple[str | None, str]:
 
 def _read(source: str, name: str | None) -> tuple[Any, str]:
     """What a source holds, and what to call it in errors."""
+    if not source:
+        raise InvalidArgument("a --feed has no source: give a file, some JSON or -")
     if source == _STDIN:
         return _read_file(sys.stdin.buffer, "stdin"), "stdin"
     is_file = os.path.lexists(path := os.path.expanduser(source))  # noqa: PTH111 - never raises

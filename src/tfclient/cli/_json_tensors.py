@@ -61,6 +61,8 @@ def parse(text: str | bytes, label: str) -> Any:
             raise ValueError("a number is too large for any float")
         return number
 
+    if not text or text.isspace():
+        raise Malformed(f"{label} is empty")
     try:
         return json.loads(text, object_pairs_hook=unique, parse_float=finite)
     except UnicodeDecodeError:

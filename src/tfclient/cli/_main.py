@@ -33,8 +33,7 @@ class _Commands(click.Group):
         return list(self.commands)
 
     def invoke(self, ctx: click.Context) -> Any:
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(errors="backslashreplace")
+        _prepare_streams()
         log, warnings = logging.getLogger("tfclient"), _Warnings(logging.WARNING)
         log.addHandler(warnings)
         try:
@@ -55,6 +54,15 @@ class _Commands(click.Group):
             ctx.exit(Exit.FAILED)
         finally:
             log.removeHandler(warnings)
+
+
+def _prepare_streams() -> None:
+    """A stream that the shell closed acts as the null device, and any character can be printed."""
+    for name in "stdin", "stdout", "stderr":
+        if getattr(sys, name) is None:
+            setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), "r+", closefd=False))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def _abandon_stdout() -> None:

@@ -9,7 +9,15 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tfclient._formats.profile_table import short_device
-from tfclient.cli._display import bar, format_seconds, format_size, plain, show, show_table, width
+from tfclient.cli._display import (
+    bar,
+    format_seconds,
+    format_size,
+    show,
+    show_table,
+    table_width,
+    width,
+)
 from tfclient.cli._options import together
 
 if TYPE_CHECKING:
@@ -81,9 +89,10 @@ def _show_bars(
     if width() < _ROOM_FOR_MEMORY:
         del numbers["Runs"], numbers["Peak"]
     columns = {**labels, **numbers}
-    taken = sum(max(len(plain(c)) for c in [title, *cells]) + 2 for title, cells in columns.items())
-    room = min(max(width() - taken, 8), 30)
-    columns[""] = [bar(row.seconds / total, room) for row in shown]
-    show_table([*columns], zip(*columns.values(), strict=True), numbers=numbers, unbroken=[""])
+    header, *lines = zip(*([title, *cells] for title, cells in columns.items()), strict=True)
+    room = min(max(width() - table_width([header, *lines]) - 2, 8), 30)
+    bars = (bar(row.seconds / total, room) for row in shown)
+    lines = [(*line, drawn) for line, drawn in zip(lines, bars, strict=True)]
+    show_table([*header, ""], lines, numbers=numbers, unbroken=[""])
     if len(rows) > top:
         show(f"... and {len(rows) - top:,} more")

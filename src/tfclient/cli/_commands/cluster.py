@@ -60,7 +60,10 @@ def up(
     """
     from tfclient.testing import LocalCluster
 
-    counts = {job: _TASK_COUNT(count, None, ctx) for job, count in jobs.items()}
+    try:
+        counts = {job: _TASK_COUNT(count) for job, count in jobs.items()}
+    except click.BadParameter:
+        raise click.UsageError(f"a --job has from 1 to {_TASK_COUNT.max} tasks") from None
     if workers is not None:
         if "worker" in counts:
             raise click.UsageError("give --workers or --job worker=COUNT, not both")

@@ -18,8 +18,11 @@ from tfclient.cli._display import (
     format_size,
     json_option,
     say,
+    show,
     show_json,
     show_table,
+    table_width,
+    width,
 )
 from tfclient.cli._exits import Exit
 from tfclient.cli._options import timeout_option
@@ -197,9 +200,15 @@ def _show_tasks(tasks: Sequence[dict[str, Any]]) -> None:
             rows.append([*start, name, memory, f"{incarnation:016x}"])
             start = ["", "", ""]
         if not task["devices"]:
-            rows.append(start)
+            rows.append([*start, "", "", ""])
     header = "Task", "Address", "Latency", "Device", "Memory", "Incarnation"
-    show_table(header, rows, numbers=["Latency", "Memory"])
+    if table_width([header, *rows]) <= width():
+        show_table(header, rows, numbers=["Latency", "Memory"])
+    else:
+        # An address or an incarnation that is folded over lines cannot be copied.
+        for row in rows:
+            lines = "  ".join(row[:3]).strip(), "  " + "  ".join(row[3:])
+            show(*filter(str.strip, lines))
     for task in tasks:
         if task["answers_as"]:
             say(f"Warning: {task['task']} was started as {task['answers_as']}.")
