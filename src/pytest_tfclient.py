@@ -53,7 +53,9 @@ def make_cluster(
     made = request.node.stash[_MADE_CLUSTERS] = []
 
     async def make(*args: Any, **kwargs: Any) -> LocalCluster:
-        made.append(cluster := await LocalCluster(*args, launcher=tf_launcher, **kwargs))
+        if not kwargs.get("python"):
+            kwargs.setdefault("launcher", tf_launcher)
+        made.append(cluster := await LocalCluster(*args, **kwargs))
         return cluster
 
     yield make

@@ -97,6 +97,21 @@ async def test_a_lost_reply_comes_again_only_from_the_cache(server, worker, prox
             await worker.recv_tensor(STEP, server.key)
 
 
+async def test_a_retry_past_a_half_open_connection_needs_the_cache(server, worker, proxy, cached):
+    receive = asyncio.create_task(worker.recv_tensor(STEP, server.key))
+    await proxy.seen("RecvTensor")
+    await worker.devices()
+    proxy.cut(half_open=True)
+    await proxy.seen("RecvTensor", 2)
+    await worker.devices()
+    await server.send(1)
+    if cached:
+        assert await receive == 1
+    else:
+        with pytest.raises(errors.TensorLost):
+            await receive
+
+
 async def test_an_acknowledged_id_is_a_duplicate(server, worker, cached):
     await server.send(1)
     request = proto.RecvTensorRequest(STEP, str(server.key), request_id=5)

@@ -141,6 +141,15 @@ def test_workers_ignore_proxies_refuse_other_hosts_and_die_with_their_parent():
     assert [child for child in alive if child.status() != psutil.STATUS_ZOMBIE] == []
 
 
+async def test_make_cluster_takes_another_interpreter(make_cluster, tmp_path):
+    with pytest.raises(errors.NotFound, match="cannot run"):
+        await make_cluster(python=tmp_path / "python")
+
+
+def test_workers_are_out_of_reach_of_the_terminals_ctrl_c(local_cluster):
+    assert os.getsid(local_cluster.pid()) != os.getsid(0)
+
+
 async def test_a_cluster_can_be_used_from_another_loop(local_cluster):
     before = local_cluster.pid()
     await asyncio.to_thread(asyncio.run, local_cluster.restart())

@@ -41,6 +41,20 @@ async def test_losses(proxy, stub, scripted_worker, lose, arrived):
     assert proxy.connections == 3
 
 
+async def test_a_predicate_sees_the_request(proxy, stub):
+    proxy.lose_reply("CleanupGraph", when=lambda it: it == bytes(proto.CleanupGraphRequest(2)))
+    await stub.cleanup_graph(proto.CleanupGraphRequest(1))
+    with pytest.raises(errors.ConnectionFailed):
+        await stub.cleanup_graph(proto.CleanupGraphRequest(2))
+
+
+async def test_a_predicate_that_raises_is_reported_on_closing(proxy, stub):
+    proxy.lose_request("GetStatus", when=lambda it: 1 / 0)
+    assert await answered(stub, 1) == [True]
+    with pytest.raises(ZeroDivisionError):
+        await proxy.aclose()
+
+
 async def test_cut_after_bytes(proxy, scripted_worker):
     attempts, key = [], scripted_worker.key("y")
     scripted_worker.send(1, key, np.zeros(100_000))

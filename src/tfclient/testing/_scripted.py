@@ -42,6 +42,7 @@ class _Incarnation(proto.WorkerServiceBase):
         self.sent: dict[tuple[int, str], asyncio.Queue[_Sent]] = defaultdict(asyncio.Queue)
         self._graphs_registered: dict[str, int] = defaultdict(int)
         self._request_ids: set[int] = set()
+        self._unanswered: dict[int, asyncio.Task[Any] | None] = {}
         self._cache: dict[int, tuple[int, _Sent]] | None = {} if response_cache else None
 
     async def get_status(self, message: proto.GetStatusRequest) -> proto.GetStatusResponse:
@@ -109,19 +110,20 @@ class _Incarnation(proto.WorkerServiceBase):
         return proto.MarkRecvFinishedResponse()
 
     async def _take(self, request: proto.RecvTensorRequest) -> _Sent:
-        if request.request_id in self._request_ids:
+        # With the cache, a retry takes the place of a call that was cut, noticed or not.
+        if earlier := self._unanswered.get(request.request_id):
+            earlier.cancel()
+        elif request.request_id in self._request_ids:
             _fail(errors.Aborted("The same RecvTensor request was received twice."))
         if request.request_id:
             self._request_ids.add(request.request_id)
         if RendezvousKey.parse(request.rendezvous_key).incarnation != self.device.incarnation:
             _fail(errors.Aborted("RecvTensor expects a different device incarnation"))
-        try:
-            return await self.sent[request.step_id, request.rendezvous_key].get()
-        except asyncio.CancelledError:
-            # With the cache, a retry takes the place of the call that was cut.
-            if self._cache is not None:
-                self._request_ids.discard(request.request_id)
-            raise
+        if self._cache is not None and request.request_id:
+            self._unanswered[request.request_id] = asyncio.current_task()
+        sent = await self.sent[request.step_id, request.rendezvous_key].get()
+        self._unanswered.pop(request.request_id, None)
+        return sent
 
     def _graphs(self, session_handle: str) -> set[str]:
         if session_handle not in self.sessions:
