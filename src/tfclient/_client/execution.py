@@ -71,7 +71,10 @@ class Execution:
         self._registration = registration
         self._session, self._table = registration.session, registration.table
         self.wiring = registration.wiring
-        self._feeds = [*map(NamedTensorProto, self.wiring.feed_keys, feeds)]
+        self._feeds = [
+            NamedTensorProto(name=key, tensor=feed)
+            for key, feed in zip(self.wiring.feed_keys, feeds, strict=True)
+        ]
         self._executor_opts = executor_opts
         self._retry = retry = self._session.endpoint.retry
         if durable and retry.patience:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from numpy.typing import NDArray
 
@@ -35,7 +35,7 @@ class _Mailbox:
         self.step_id, self.key = step_id, key
         self.callers = 0
         self.waiters: list[asyncio.Future[Outcome]] = []
-        self.calls: list[asyncio.Task[Any]] = []
+        self.calls: dict[asyncio.Task[Any], None] = {}
         self.arrived: list[Outcome] = []
 
     def deliver(self, outcome: Outcome) -> bool:
@@ -84,7 +84,7 @@ class Mailboxes:
         if box.arrived or len(box.calls) > len(box.waiters):
             self._count(box, self._parked.get(box, 1) - 1)
         else:
-            box.calls.append(asyncio.create_task(self._call(box, request, retry)))
+            box.calls[asyncio.create_task(self._call(box, request, retry))] = None
         box.callers += 1
         try:
             outcome = await box.next_outcome()
@@ -98,12 +98,12 @@ class Mailboxes:
     def end_step(self, step_id: int, make_error: Callable[[], Error]) -> list[asyncio.Task[Any]]:
         """Fail a step's callers and cancel its calls, which are returned."""
         self._asked.pop(step_id, None)
-        calls = []
+        calls: list[asyncio.Task[Any]] = []
         for box in list(self._steps.get(step_id, {}).values()):
             while box.deliver(make_error()):
                 pass
             calls += box.calls
-            box.calls, box.arrived = [], []
+            box.calls, box.arrived = {}, []
             self._settle(box)
         for call in calls:
             call.cancel()
@@ -118,7 +118,7 @@ class Mailboxes:
             outcome = await receive(self._endpoint, self._endpoint.stub.recv_tensor, request, retry)
         except Exception as error:
             outcome = error
-        box.calls = [call for call in box.calls if call is not asyncio.current_task()]
+        del box.calls[cast("asyncio.Task[Any]", asyncio.current_task())]
         if box.deliver(outcome):
             return
         # A later caller should try for itself what never reached the worker.
@@ -149,5 +149,5 @@ class Mailboxes:
         box = next((box for box in self._parked if len(box.calls) > len(box.waiters)), None)
         if box is not None:
             _log.info("too many parked receives; cancelling one of step %d", box.step_id)
-            box.calls.pop().cancel()
+            box.calls.popitem()[0].cancel()
             self._settle(box)

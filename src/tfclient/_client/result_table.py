@@ -10,7 +10,7 @@ import asyncio
 import copy
 import time
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ from tfclient._graphs.wiring.table import TableGraph
 from tfclient._transport.retry import RetryPolicy
 from tfclient._values.tensors import from_numpy, to_numpy
 from tfclient.errors import Closed, ConnectionFailed, Error, Malformed, NotFound, StatusError
-from tfclient.proto import DataType, NamedTensorProto, RecvTensorRequest, RunGraphResponse
+from tfclient.proto import NamedTensorProto, RecvTensorRequest, RunGraphResponse, encoded
 
 _SWEEP_AT_KEYS = 256
 _SWEEP_AT_BYTES = 4 << 20
@@ -38,7 +38,15 @@ Registered = tuple[str, TableGraph]
 
 
 def integer_feed(key: str, value: int | Sequence[int]) -> NamedTensorProto:
-    return NamedTensorProto(key, from_numpy(np.array(value, np.int64), DataType.DT_INT64))
+    if isinstance(value, int):
+        return encoded(NamedTensorProto, _scalar_prefix(key) + value.to_bytes(8, "little"))
+    return NamedTensorProto(name=key, tensor=from_numpy(np.array(value, np.int64)))
+
+
+@lru_cache(maxsize=1024)
+def _scalar_prefix(key: str) -> bytes:
+    """All of a scalar feed's message but its content, which comes last. Each step has one."""
+    return bytes(NamedTensorProto(name=key, tensor=from_numpy(np.array(1, np.int64))))[:-8]
 
 
 def received(reply: RunGraphResponse, keys: Sequence[str]) -> list[NDArray[Any]]:

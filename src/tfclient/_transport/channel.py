@@ -18,7 +18,7 @@ from grpclib.metadata import Deadline, encode_metadata, encode_timeout
 from tfclient._transport.address import Address
 from tfclient._transport.dialer import Dialer
 from tfclient._transport.framing import MESSAGE_PREFIX
-from tfclient._transport.internals import Connection, Exchange, Headers
+from tfclient._transport.internals import JOINED_BYTES, Connection, Exchange, Headers
 from tfclient._transport.retry import attempt_number
 from tfclient._values.tensors import MAX_MESSAGE_BYTES
 from tfclient.errors import DeadlineExceeded, Error, InvalidArgument, Malformed, TooLarge
@@ -28,7 +28,6 @@ Metadata = Mapping[str, str | bytes] | Collection[tuple[str, str | bytes]]
 Stub = TypeVar("Stub")
 AnyError = TypeVar("AnyError", bound=Error)
 
-_JOINED_BYTES = 32 << 10
 _log = logging.getLogger("tfclient")
 
 
@@ -227,7 +226,7 @@ class _Call:
         if size > MAX_MESSAGE_BYTES:
             raise TooLarge(f"the request is {size} bytes, over the 2 GiB message limit")
         prefix = MESSAGE_PREFIX.pack(0, size)
-        if size < _JOINED_BYTES:
+        if size < JOINED_BYTES:
             pieces = [b"".join((prefix, *pieces))]
         else:
             pieces = [prefix, *filter(len, pieces)]

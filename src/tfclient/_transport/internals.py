@@ -23,12 +23,13 @@ from grpclib.exceptions import GRPCError
 from h2.config import H2Configuration
 from h2.connection import H2Connection
 from h2.errors import ErrorCodes
+from h2.events import Event
 from h2.exceptions import H2Error
 from h2.settings import SettingCodes
 from h2.stream import StreamClosedBy
-from hyperframe.frame import Frame, WindowUpdateFrame
+from hyperframe.frame import DataFrame, Frame, HeadersFrame, WindowUpdateFrame
 
-from tfclient._transport.framing import FrameReader, Reply
+from tfclient._transport.framing import FrameReader, Reply, data_frame_header
 from tfclient._transport.status import connection_failed, from_status
 from tfclient.errors import Error, Malformed, Unavailable
 
@@ -36,19 +37,21 @@ Headers = Sequence[tuple[bytes, bytes]]
 
 # A request's first headers are the same for each call of a method; the rest are metadata.
 FIXED_HEADER_COUNT = 6
+# Up to this size, copying a request into one write is cheaper than writing it in pieces.
+JOINED_BYTES = 32 << 10
 
 _MAX_WINDOW = (1 << 31) - 1
 _MAX_FRAME = (1 << 24) - 1
 _LAST_STREAM_ID = (1 << 31) - 1
-_SEND_CHUNK_BYTES = 256 << 10
-_CHUNKS_PER_TURN = 8
+_SEND_CHUNK_BYTES = 1 << 20
+_CHUNKS_PER_TURN = 2
 _CACHED_HEADER_BLOCKS = 64
 _CONFIG = Configuration(
     http2_connection_window_size=_MAX_WINDOW, http2_stream_window_size=_MAX_WINDOW
 ).__for_client__()
 _H2_CONFIG = H2Configuration(
     client_side=True,
-    header_encoding="latin-1",
+    header_encoding=None,
     validate_inbound_headers=False,
     validate_outbound_headers=False,
     normalize_inbound_headers=False,
@@ -100,8 +103,38 @@ class _Decoder(hpack.Decoder):
         return headers
 
 
+class _Borrowed:
+    """Stands in for a DATA payload that goes to the socket from where it lies."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+
+    def __len__(self) -> int:
+        return self._size
+
+
 class _H2(H2Connection):
-    """h2 without its scan of all streams on each call. `Connection` forgets streams itself."""
+    """h2 without its copies of DATA, its debug reprs, or its scan of all streams on each call.
+
+    `Connection` forgets streams itself.
+    """
+
+    def _prepare_for_sending(self, frames: list[Frame]) -> None:
+        for frame in frames:
+            if type(frame) is DataFrame:
+                data = frame.data
+                self._data_to_send += data_frame_header(
+                    frame.stream_id, len(data), ends_stream="END_STREAM" in frame.flags
+                )
+                if type(data) is bytes:
+                    self._data_to_send += data
+            else:
+                self._data_to_send += frame.serialize()
+
+    def _receive_frame(self, frame: Frame) -> list[Event]:
+        if type(frame) is HeadersFrame and frame.stream_id in self.streams:
+            return self._receive_headers_frame(frame)[1]
+        return super()._receive_frame(frame)
 
     @property
     def open_outbound_streams(self) -> int:
@@ -148,6 +181,10 @@ class _StatusReader(grpclib.client.Stream[Any, Any]):
 _STATUS_READER = _StatusReader()
 
 
+def _as_text(headers: Headers) -> dict[str, str]:
+    return {name.decode("latin-1"): value.decode("latin-1") for name, value in headers}
+
+
 class Exchange(Reply):
     """One request and its reply. `done` gives the error, or None when the reply is whole."""
 
@@ -157,8 +194,8 @@ class Exchange(Reply):
         super().__init__()
         self.done = done
         self.stream_id = 0
-        self.headers: dict[str, str] = {}
-        self.trailers: dict[str, str] = {}
+        self.headers: Headers = ()
+        self.trailers: Headers = ()
 
     def finish(self, error: Error | None) -> None:
         if not self.done.done():
@@ -179,11 +216,11 @@ class _Events(grpclib.protocol.EventsProcessor):
 
     def process_response_received(self, event: Any) -> None:
         if (exchange := self._owner.exchanges.get(event.stream_id)) is not None:
-            exchange.headers = dict(event.headers)
+            exchange.headers = event.headers
 
     def process_trailers_received(self, event: Any) -> None:
         if (exchange := self._owner.exchanges.get(event.stream_id)) is not None:
-            exchange.trailers = dict(event.headers)
+            exchange.trailers = event.headers
 
     def process_stream_ended(self, event: Any) -> None:
         self._owner.on_stopped(event.stream_id)
@@ -269,10 +306,10 @@ class Connection(asyncio.BufferedProtocol):
     def on_stopped(self, stream_id: int) -> None:
         if (exchange := self.exchanges.get(stream_id)) is None:
             return
-        headers, trailers = exchange.headers, exchange.trailers
-        if trailers.get("grpc-status") == "0":
+        if (b"grpc-status", b"0") in exchange.trailers:
             exchange.finish(None)
         else:
+            headers, trailers = _as_text(exchange.headers), _as_text(exchange.trailers)
             exchange.finish(
                 _STATUS_READER.foreign_answer(headers)
                 or exchange.error
@@ -327,18 +364,20 @@ class Connection(asyncio.BufferedProtocol):
                 if exchange.done.done():
                     return
                 window = h2.local_flow_control_window(stream_id)
-                if window <= 0 or not self._writable:
+                if window <= 0 or not self._writable or self._transport.is_closing():
                     self._flush()
                     await self._wait_to_send(exchange)
                     continue
                 size = min(window, h2.max_outbound_frame_size, _SEND_CHUNK_BYTES)
-                if len(piece) <= size:
-                    h2.send_data(stream_id, piece, end_stream=index == len(pieces))
+                ends_stream = index == len(pieces) and len(piece) <= size
+                if type(piece) is bytes and len(piece) <= min(size, JOINED_BYTES):
+                    h2.send_data(stream_id, piece, ends_stream)
                     break
                 view = memoryview(piece)
-                h2.send_data(stream_id, view[:size])
-                piece = view[size:]
+                chunk, piece = view[:size], view[size:]
+                h2.send_data(stream_id, cast(bytes, _Borrowed(len(chunk))), ends_stream)
                 self._flush()
+                self._transport.write(chunk)
                 chunks += 1
                 if chunks % _CHUNKS_PER_TURN == 0:
                     await asyncio.sleep(0)
