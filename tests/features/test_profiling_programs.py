@@ -98,6 +98,13 @@ async def test_costs_and_partitions_cover_both_tasks(cluster):
     assert b"tfclient" not in b"".join(map(bytes, graphs))
 
 
+async def test_a_profile_that_records_nothing_is_not_lost(cluster):
+    async with cluster.load(there_and_back()) as program:
+        off = {"record_timeline": False, "report_tensor_allocations_upon_oom": False}
+        profile = await program.profile({"x": X}, fetches=["near"], **off)
+    assert (profile.lost, profile.nodes, profile.cost_graph) == (False, (), None)
+
+
 async def test_the_probe_sees_logging(cluster):
     stub = cluster["worker", 1].stub
     await stub.logging(proto.LoggingRequest(enable_rpc_logging=True))

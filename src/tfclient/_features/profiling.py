@@ -8,12 +8,7 @@ from functools import partial
 
 from tfclient._client.arguments import Feeds
 from tfclient._client.graph import BaseGraph
-from tfclient._features.profiling_stubs import (
-    ProfilingMasterStub,
-    ProfilingWorkerStub,
-    RunGraphReply,
-    RunStepMetadata,
-)
+from tfclient._features.profiling_transfers import TransferLoggingStub
 from tfclient._features.program import BaseProgram
 from tfclient._formats.profile import Profile, Recording
 from tfclient._graphs.effects import Effects
@@ -22,9 +17,11 @@ from tfclient.errors import Error, FailedPrecondition
 from tfclient.proto import (
     ExecutorOpts,
     GraphOptions,
+    Message,
     RunOptions,
     RunOptionsTraceLevel,
 )
+from tfclient.proto._message import unread
 
 
 class GraphProfiling(BaseGraph):
@@ -67,15 +64,11 @@ class GraphProfiling(BaseGraph):
     async def _profile(self, feeds: Feeds | None, executor_opts: ExecutorOpts) -> Profile:
         graph_options = self._cost_model_options() if executor_opts.record_costs else None
         await self._registration(graph_options=graph_options)
-        session = self._registrar.session
-        session.stub = session.scope.stub(ProfilingWorkerStub)
         stopwatch = _Stopwatch()
         outputs, reply = await self._run(
             feeds, executor_opts=executor_opts, graph_options=graph_options
         )
-        recording = None
-        if isinstance(reply, RunGraphReply):
-            recording = Recording(reply.step_stats, reply.cost_graph, reply.partition_graph)
+        recording = None if reply is None else _recording(reply, "partition_graph")
         return Profile(outputs, recording, self._subgraph.graph_def, *stopwatch.read())
 
     def _cost_model_options(self) -> GraphOptions | None:
@@ -125,16 +118,21 @@ class ProgramProfiling(BaseProgram):
         )
         if record_timeline:
             options.trace_level = RunOptionsTraceLevel.FULL_TRACE
-        master.master_stub = stub = master.scope.stub(ProfilingMasterStub)
+        master.master_stub = stub = master.scope.stub(TransferLoggingStub)
         stub.endpoints = [member.endpoint for member in self._members]
         stopwatch = _Stopwatch()
         step = partial(self._run, feeds, fetches, targets, options)
         outputs, metadata = await self._within(timeout, step)
-        recording = None
-        if isinstance(metadata, RunStepMetadata):
-            costs = metadata.cost_graph if record_costs else b""
-            recording = Recording(metadata.step_stats, costs, metadata.partition_graphs)
+        if metadata is not None and not record_costs:
+            metadata.clear("cost_graph")
+        recording = None if metadata is None else _recording(metadata, "partition_graphs")
         return Profile(outputs, recording, self._graph_def, *stopwatch.read())
+
+
+def _recording(reply: Message, partitions_field: str) -> Recording:
+    """Take the recording as bytes, for upb to read when it is asked for."""
+    step_stats, costs = (b"".join(unread(reply, name)) for name in ("step_stats", "cost_graph"))
+    return Recording(step_stats, costs, unread(reply, partitions_field))
 
 
 class _Stopwatch:

@@ -10,6 +10,13 @@ import betterproto2
 UNKNOWN = "_unknown_fields"
 """The attribute in which betterproto keeps the bytes of fields that the schema lacks."""
 
+# A step's recording can hold millions of messages. Decoding them with the reply would hold up the
+# event loop for seconds, or pass the codec's limits and take the step's outputs with it.
+_DEFERRED = {
+    "RunGraphResponse": ("step_stats", "cost_graph", "partition_graph"),
+    "RunMetadata": ("step_stats", "cost_graph", "partition_graphs"),
+}
+
 
 class Field(NamedTuple):
     """One field of a message.
@@ -30,6 +37,12 @@ class Field(NamedTuple):
     has_presence: bool = False
     rivals: tuple[str, ...] = ()
     entry: tuple["Field", ...] = ()
+
+
+@cache
+def deferred_fields(cls: Any) -> dict[str, str]:
+    """The fields that stay encoded until they are read, with the attribute that has their bytes."""
+    return {name: f"_encoded_{name}" for name in _DEFERRED.get(cls.__name__, ())}
 
 
 @cache

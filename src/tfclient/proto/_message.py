@@ -10,7 +10,7 @@ import betterproto2
 import numpy as np
 from betterproto2 import Casing, OutputFormat
 
-from tfclient.proto._fields import UNKNOWN, Field, fields_of
+from tfclient.proto._fields import UNKNOWN, Field, deferred_fields, fields_of
 from tfclient.proto._generated.message_pool import default_message_pool
 from tfclient.proto._pool import pool, upb_class
 from tfclient.proto._wire import DecodeError, EncodeError, decode, encode
@@ -66,12 +66,13 @@ class Message(betterproto2.Message):
 
     def is_set(self, name: str) -> bool:
         """Whether a field would be sent. An empty submessage is; a plain zero is not."""
-        return _is_sent(self._field(name), self.__dict__.get(name))
+        return _is_sent(self._field(name), getattr(self, name))
 
     def clear(self, *names: str) -> None:
         """Resets the named fields or, given no names, the whole message."""
         for name in [self._field(name).name for name in names] or list(self.__dict__):
             self.__dict__.pop(name, None)
+            self.__dict__.pop(deferred_fields(type(self)).get(name, name), None)
 
     def copy(self) -> Self:
         """Returns a copy that shares nothing mutable, with the unknown fields."""
@@ -164,6 +165,8 @@ class Message(betterproto2.Message):
         return repr(value)
 
     def _sent(self) -> dict[str, Any]:
+        for name in deferred_fields(type(self)):
+            getattr(self, name)
         values = self.__dict__
         sent = {
             name: values[name]
@@ -196,6 +199,12 @@ def encoded(cls: type[M], data: bytes) -> M:
     return message
 
 
+def unread(message: Message, name: str) -> list[bytes]:
+    """Returns the bytes of each occurrence of a deferred field that has not been read yet."""
+    parts: list[bytes] = message.__dict__.get(deferred_fields(type(message))[name], [])
+    return parts
+
+
 @dataclass_transform(eq_default=False)
 def message_class(cls: type[M]) -> type[M]:
     """Makes a generated class a dataclass, without the cost of compiling an `__init__` for it."""
@@ -209,6 +218,8 @@ def message_class(cls: type[M]) -> type[M]:
         setattr(cls, name, factory() if is_constant else _LazyDefault(name, factory))
         if betterproto2.FieldMetadata.get(field).group:
             members.add(name)
+    for name, key in deferred_fields(cls).items():
+        setattr(cls, name, _Deferred(name, key))
     if members:
         _make_oneofs_exclusive(cls, members)
     return cls
@@ -225,6 +236,29 @@ class _LazyDefault:
         if instance is None:
             return self
         return instance.__dict__.setdefault(self.name, self.factory())
+
+
+class _Deferred:
+    """Decodes a field when it is first read, from the bytes that parsing left under `key`."""
+
+    def __init__(self, name: str, key: str) -> None:
+        self.name = name
+        self.key = key
+
+    def __get__(self, instance: Message | None, owner: type) -> Any:
+        if instance is None:
+            return self
+        field, values = fields_of(owner)[self.name], instance.__dict__
+        if (parts := values.get(self.key)) is not None:
+            if field.repeated:
+                self.__set__(instance, [decode(field.cls, part) for part in parts])
+            else:
+                self.__set__(instance, decode(field.cls, b"".join(parts)))
+        return values.setdefault(self.name, []) if field.repeated else values.get(self.name)
+
+    def __set__(self, instance: Message, value: Any) -> None:
+        instance.__dict__[self.name] = value
+        instance.__dict__.pop(self.key, None)
 
 
 def _make_oneofs_exclusive(cls: Any, members: set[str]) -> None:

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import betterproto2
 import numpy as np
 
-from tfclient.proto._fields import UNKNOWN, Field, fields_of
+from tfclient.proto._fields import UNKNOWN, Field, deferred_fields, fields_of
 from tfclient.proto._numbers import (
     FIXED_FORMATS,
     VARINT_RANGES,
@@ -27,6 +27,9 @@ from tfclient.proto._numbers import (
 
 LARGE = 32 * 1024
 """The size from which a bytes field is passed by reference."""
+
+CHECKED_AT_ONCE = 4 * 1024
+"""The size below which a deferred field is checked along with the message that holds it."""
 
 MAX_DEPTH = 100
 
@@ -118,7 +121,11 @@ def _writers_for(cls: Any, *names: str) -> tuple[tuple[str, _Writer], ...]:
 
 @cache
 def _writers(cls: Any) -> dict[str, _Writer]:
-    writers = {name: _writer(field) for name, field in fields_of(cls).items()}
+    writers = {}
+    for name, field in fields_of(cls).items():
+        writers[name] = _writer(field)
+        if key := deferred_fields(cls).get(name):
+            writers[key] = _writer(Field(field.number, key, "bytes", repeated=True))
     return writers | {UNKNOWN: _write_verbatim}
 
 
@@ -293,7 +300,7 @@ def _expected(wanted: str, value: object) -> TypeError:
 
 # Decoding
 
-_INT, _MESSAGE, _STRING, _BYTES, _CONTENT, _LOOKUP, _FIXED, _PACKED, _MAP = range(9)
+_INT, _MESSAGE, _STRING, _BYTES, _CONTENT, _LOOKUP, _FIXED, _PACKED, _MAP, _DEFERRED = range(10)
 
 # For each tag: what to do, the field's name, what that action needs, whether the field is
 # repeated, and its rivals.
@@ -306,7 +313,7 @@ def decode(cls: type[M], data: bytes | memoryview) -> M:
     """Parses a message.
 
     Given a memoryview, a `TensorProto.tensor_content` of `LARGE` bytes or more is a slice of it.
-    Every other bytes field is a copy.
+    Every other bytes field is a copy. A large deferred field is checked only when it is read.
 
     Raises:
         DecodeError: The data is truncated or invalid, or is past the limits of this module.
@@ -407,6 +414,10 @@ def _read_fields(
                     values.setdefault(name, {})[key] = value
                     continue
                 else:
+                    if action == _DEFERRED and value < CHECKED_AT_ONCE:
+                        items = _read_fields(
+                            _readers(detail), {}, data, start, position, depth + 1, items + 1
+                        )
                     value = bytes(data[start:position])
 
         if not repeated:
@@ -483,7 +494,12 @@ _members: Callable[[Any], _Members] = cache(_Members)
 
 @cache
 def _readers(cls: Any) -> _Readers:
-    return _readers_of(*fields_of(cls).values())
+    fields = fields_of(cls)
+    readers = _readers_of(*fields.values())
+    for name, key in deferred_fields(cls).items():
+        field = fields[name]
+        readers[field.number << 3 | _DELIMITED] = (_DEFERRED, key, field.cls, True, ())
+    return readers
 
 
 def _readers_of(*fields: Field) -> _Readers:
