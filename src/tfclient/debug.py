@@ -11,7 +11,6 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from tfclient._features.numerics_check import Patterns, finding_filter
 from tfclient._formats.dump import files
 from tfclient._formats.dump.file_set import FileSet, in_time_order, located, look_up
 from tfclient._formats.dump.model import (
@@ -26,7 +25,13 @@ from tfclient._formats.dump.model import (
 from tfclient._formats.dump.origins import find_origins
 from tfclient._formats.dump.reader import open_file_sets
 from tfclient._formats.dump.summaries import HEALTH_MODES, mode_name, summary_of
-from tfclient._formats.numerics_report import Finding, Health, NumericsReport
+from tfclient._formats.numerics_report import (
+    Finding,
+    Health,
+    NumericsReport,
+    Patterns,
+    finding_filter,
+)
 from tfclient.errors import Error
 from tfclient.proto import DebuggedDevice, TensorDebugMode
 

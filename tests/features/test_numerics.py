@@ -173,6 +173,34 @@ async def test_a_failed_step_raises_with_what_the_probes_saw(load, tmp_path):
     assert_dump_agrees(tmp_path, caught.value.report)
 
 
+async def test_a_failure_of_another_kind_has_a_report_too(load):
+    g, y = chain()
+    queue = g.op("FIFOQueueV2", component_types=["float32"])
+    g.op("QueueCloseV2", queue, name="close")
+    g.op("QueueEnqueueV2", queue, [y], name="enqueue")
+    step = await load(g)
+    await step.run(targets="close")
+    with pytest.raises(errors.Cancelled, match="is closed") as caught:
+        await step.check({"x": -1}, targets="enqueue")
+    assert origins(caught.value.report) == ["layer/log"]
+
+
+async def test_the_report_says_which_folder_has_its_dump(load, tmp_path):
+    g, y = chain()
+    g.op("Assert", False, [y], name="guard")
+    step = await load(g)
+    assert (await step.check({"x": 1}, "y")).dump_dir is None
+    clean, bad = [await step.check({"x": x}, "y", dump_dir=tmp_path) for x in (1, -1)]
+    assert (clean.dump_dir, bad.dump_dir) == (tmp_path, tmp_path / "dump-2")
+    assert_dump_agrees(bad.dump_dir, bad)
+    for report in clean, bad:
+        assert str(report).endswith(f"\nThe dump is in {report.dump_dir}")
+    with pytest.raises(errors.InvalidArgument, match="assertion failed") as caught:
+        await step.check({"x": 1}, targets="guard", dump_dir=tmp_path)
+    assert caught.value.report.dump_dir == tmp_path / "dump-3"
+    assert caught.value.__notes__ == [f"The dump is in {tmp_path / 'dump-3'}"]
+
+
 async def test_concurrent_and_cancelled_checks_keep_their_records_apart(load):
     step = await load(chain()[0])
     await step.check({"x": floats(1)}, "y")

@@ -127,6 +127,12 @@ async def test_variables_are_followed_into_functions(calls):
         assert (found.role, found.variable) == ("variable", "weight")
 
 
+async def test_checks_draw_the_seeded_numbers_that_runs_do(calls):
+    for _ in range(2):
+        report = await calls.check({"x": 0}, "drawn")
+        np.testing.assert_equal(report.outputs, await calls.run({"x": 0}, "drawn"))
+
+
 async def test_functions_and_loops_may_span_tasks(make_cluster, made, tmp_path):
     local = await make_cluster(workers=2)
     async with Cluster(local.spec) as cluster, cluster.load(made / "two_tasks.pb") as program:

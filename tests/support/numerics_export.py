@@ -91,6 +91,20 @@ def functions(x):
     tf.group(weight.assign(x), name="set")
 
 
+def seeded(x):
+    @tf.function(input_signature=[tf.TensorSpec([], tf.resource)])
+    def noise(handle):
+        is_set = tf.raw_ops.VarIsInitializedOp(resource=handle)
+        return tf.cast(is_set, tf.float32) + tf.random.uniform([2], seed=3)
+
+    draws = []
+    for name in ("left", "right"):
+        handle = tf1.get_variable(name, initializer=1.0, use_resource=True).handle
+        with tf.control_dependencies(draws):
+            draws.append(noise(handle))
+    tf.identity(tf.concat(draws, 0) + x, "drawn")
+
+
 def two_tasks():
     x = tf1.placeholder(tf.float32, [], "x")
     with tf.device("/job:worker/task:1"):
@@ -113,6 +127,7 @@ def one_task():
     x = tf1.placeholder(tf.float32, [], "x")
     control_flow(x, tf1.placeholder(tf.int32, [], "k"))
     functions(x)
+    seeded(x)
 
 
 def save(name, build):

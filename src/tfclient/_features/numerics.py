@@ -16,9 +16,9 @@ from tfclient._client.arguments import Feeds, Outputs
 from tfclient._client.graph import BaseGraph
 from tfclient._client.lifetime import all_of, close_all
 from tfclient._client.registrar import RegisterOptions
-from tfclient._features.numerics_check import Checker, Patterns, ProbedCopy, finding_filter
+from tfclient._features.numerics_check import Checker, ProbedCopy
 from tfclient._features.program import BaseProgram
-from tfclient._formats.numerics_report import NumericsReport
+from tfclient._formats.numerics_report import NumericsReport, Patterns, finding_filter
 from tfclient._graphs import schema
 from tfclient._graphs.placement import place
 from tfclient._graphs.probes.beside import copy_beside
@@ -49,7 +49,8 @@ class GraphNumerics(BaseGraph):
 
         Args:
             feeds: A value for each feed.
-            dump_dir: A folder in which to write the step as a tfdbg2 dump.
+            dump_dir: A folder in which to write the step as a tfdbg2 dump. If it already holds
+                one, a subfolder is used; the report's `dump_dir` says which.
             timeout: Seconds after which the step is cancelled.
             names: Report only nodes, feeds and variables that match a pattern such as `dense/*`.
             exclude_names: Leave out those that match.

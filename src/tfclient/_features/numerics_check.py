@@ -5,9 +5,9 @@ from __future__ import annotations
 import asyncio
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterable, Mapping
-from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -24,7 +24,6 @@ from tfclient._graphs.namespace import user_names
 from tfclient._graphs.probes.instrument import Probed
 from tfclient._graphs.probes.log import CAPACITY
 
-Patterns = str | Iterable[str] | None
 Within = Callable[[Callable[[], Awaitable[Outputs]]], Awaitable[Outputs]]
 
 _POLL_SECONDS = 0.05
@@ -36,6 +35,17 @@ _STEP_FAILURES = (
     errors.NotFound,
     errors.OutOfRange,
     errors.ResourceExhausted,
+)
+# An op may fail with one of these too, but so may a call whose step runs on.
+_OTHER_ANSWERS = (
+    errors.Aborted,
+    errors.AlreadyExists,
+    errors.Cancelled,
+    errors.DataLoss,
+    errors.Internal,
+    errors.PermissionDenied,
+    errors.Unimplemented,
+    errors.Unknown,
 )
 
 
@@ -104,13 +114,14 @@ class Checker:
             if log is None or (log.is_empty and failed):
                 return NumericsReport()
             seen = NumericsReport(await asyncio.to_thread(blame, log.observations(), keep), outputs)
+            if folder is None:
+                return seen
             try:
-                if folder is not None:
-                    await asyncio.to_thread(log.write_dump, folder, devices)
+                written = await asyncio.to_thread(log.write_dump, folder, devices)
             except errors.Error as error:
                 _attach(error, seen)
                 raise
-            return seen
+            return replace(seen, dump_dir=written)
 
         try:
             outputs = await within(step)
@@ -139,12 +150,11 @@ class Checker:
                 await asyncio.wait([step], timeout=pause)
                 ended = step.done()
                 if ended and not isinstance(step.exception(), (type(None), *_STEP_FAILURES)):
+                    if isinstance(step.exception(), _OTHER_ANSWERS):
+                        with suppress(errors.Error):
+                            await _drain(copy, log)
                     return step.result()
-                drained = await copy.drain()
-                for device, rows in drained.items():
-                    log.add(device, rows)
-                is_busy = any(len(rows) > CAPACITY // 2 for rows in drained.values())
-                pause = 0 if is_busy else _POLL_SECONDS
+                pause = 0 if await _drain(copy, log) > CAPACITY // 2 else _POLL_SECONDS
             is_clean = True
             return step.result()
         finally:
@@ -155,42 +165,22 @@ class Checker:
                 step.cancel()
 
 
+async def _drain(copy: ProbedCopy, log: StepLog) -> int:
+    """Move the queues' rows to the log, and return how many the fullest had."""
+    drained = await copy.drain()
+    for device, rows in drained.items():
+        log.add(device, rows)
+    return max(map(len, drained.values()), default=0)
+
+
 def _attach(error: errors.Error, report: NumericsReport) -> None:
     error.report = report
     if report.first is not None:
         error.add_note(f"The probes saw: {report}")
+    elif report.dump_dir is not None:
+        error.add_note(f"The dump is in {report.dump_dir}")
 
 
 async def _discard(step: asyncio.Task[Outputs], copy: ProbedCopy) -> None:
     await cancel_all([step])
     await copy.discard()
-
-
-def finding_filter(
-    names: Patterns, exclude_names: Patterns, op_types: Patterns, exclude_op_types: Patterns
-) -> Callable[[Finding], bool]:
-    """Return a test for the findings that pass all four filters."""
-    wanted_names, wanted_types = _matcher("names", names), _matcher("op_types", op_types)
-    unwanted_names = _matcher("exclude_names", exclude_names or ())
-    unwanted_types = _matcher("exclude_op_types", exclude_op_types or ())
-
-    def keep(finding: Finding) -> bool:
-        known_as = [finding.op_name, finding.variable or finding.op_name]
-        if any(map(unwanted_names, known_as)) or unwanted_types(finding.op_type):
-            return False
-        return any(map(wanted_names, known_as)) and wanted_types(finding.op_type)
-
-    return keep
-
-
-def _matcher(option: str, given: Patterns) -> Callable[[str], bool]:
-    if given is None:
-        return lambda _: True
-    patterns = (
-        list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    )
-    if not all(isinstance(pattern, str) for pattern in patterns):
-        raise errors.InvalidArgument(
-            f"{option} takes patterns such as 'dense/*', as a str or a list of them, not {given!r}"
-        )
-    return lambda text: any(fnmatchcase(text, str(pattern)) for pattern in patterns)

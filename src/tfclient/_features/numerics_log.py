@@ -119,8 +119,8 @@ class StepLog:
                         **common,
                     )
 
-    def write_dump(self, folder: Path, devices: Sequence[str]) -> None:
-        """Write the step as a tfdbg2 dump. It blocks."""
+    def write_dump(self, folder: Path, devices: Sequence[str]) -> Path:
+        """Write the step as a tfdbg2 dump, and return the folder that holds it. It blocks."""
         bodies, callers = self._probed.bodies, self._probed.callers
         taken = {op.name for op in bodies[None]}
         # A signature calls its feeds by other names than the graph does.
@@ -165,11 +165,15 @@ class StepLog:
         ]
         traces = (
             TraceRecord(
-                site.function or _TOP_LEVEL, name_of(site.function, row.node), row.slot, *rest
+                site.function or _TOP_LEVEL,
+                name_of(site.function, row.node),
+                row.slot,
+                summary,
+                device,
             )
-            for site, row, *rest in self._traces()
+            for site, row, summary, device in self._traces()
         )
-        write_dump(folder, devices, graphs, traces)
+        return write_dump(folder, devices, graphs, traces)
 
     def _traces(self) -> Iterator[tuple[Site, Row, list[float], str]]:
         """Yield every output, after those of the op's inputs that no probe of their own logs."""
@@ -227,7 +231,9 @@ def _written_to(variable: str | None, stored: Counter[str | None]) -> int:
 
 
 def _health(summary: NDArray[np.float64]) -> Health:
-    return Health(*(int(summary[column]) for column in (SIZE, NAN, POS_INF, NEG_INF)))
+    return Health(
+        int(summary[SIZE]), int(summary[NAN]), int(summary[POS_INF]), int(summary[NEG_INF])
+    )
 
 
 def _label(row: Row) -> str:

@@ -4,10 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Any, Literal
 
 from numpy.typing import NDArray
 
+from tfclient.errors import InvalidArgument
+
+Patterns = str | Iterable[str] | None
 Role = Literal["feed", "constant", "variable", "store", "carrier", "op"]
 
 # fmt: off
@@ -144,10 +149,13 @@ class NumericsReport:
     Attributes:
         findings: Every origin, as `blame` orders them.
         outputs: What a live step returned. It is empty for a dump.
+        dump_dir: The folder in which a live step's dump was written. If the one that was asked for
+            already held a dump, this is a subfolder of it.
     """
 
     findings: Sequence[Finding] = ()
     outputs: Mapping[str, NDArray[Any]] = field(default_factory=dict, repr=False, compare=False)
+    dump_dir: Path | None = field(default=None, compare=False)
 
     @property
     def first(self) -> Finding | None:
@@ -155,6 +163,11 @@ class NumericsReport:
         return self.findings[0] if self.findings else None
 
     def __str__(self) -> str:
+        if self.dump_dir is None:
+            return self._summary()
+        return f"{self._summary()}\n{_plain([f'The dump is in {self.dump_dir}'])}"
+
+    def _summary(self) -> str:
         if not self.findings:
             return "No NaN or infinity was found."
         first, *others = self.findings
@@ -219,6 +232,36 @@ def blame(
     for seen in observed:
         rule.observe(seen)
     return list(filter(keep, rule.origins()))
+
+
+def finding_filter(
+    names: Patterns, exclude_names: Patterns, op_types: Patterns, exclude_op_types: Patterns
+) -> Callable[[Finding], bool]:
+    """Return a test for the findings that pass all four filters."""
+    wanted_names, wanted_types = _matcher("names", names), _matcher("op_types", op_types)
+    unwanted_names = _matcher("exclude_names", exclude_names or ())
+    unwanted_types = _matcher("exclude_op_types", exclude_op_types or ())
+
+    def keep(finding: Finding) -> bool:
+        known_as = [finding.op_name, finding.variable or finding.op_name]
+        if any(map(unwanted_names, known_as)) or unwanted_types(finding.op_type):
+            return False
+        return any(map(wanted_names, known_as)) and wanted_types(finding.op_type)
+
+    return keep
+
+
+def _matcher(option: str, given: Patterns) -> Callable[[str], bool]:
+    if given is None:
+        return lambda _: True
+    patterns = (
+        list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    )
+    if not all(isinstance(pattern, str) for pattern in patterns):
+        raise InvalidArgument(
+            f"{option} takes patterns such as 'dense/*', as a str or a list of them, not {given!r}"
+        )
+    return lambda text: any(fnmatchcase(text, str(pattern)) for pattern in patterns)
 
 
 def _is_nan(health: Health) -> bool:

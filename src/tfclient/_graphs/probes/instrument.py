@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -75,12 +75,21 @@ def instrument(subgraph: Subgraph, log: LogName, *, xla: bool = True) -> Probed:
         log: The queues to write to.
         xla: Whether functions marked for XLA stay compiled, and so are probed as single ops.
     """
-    return _Instrumenter(subgraph, log, xla).run()
+    # A function is copied for each set of variables that it is given, so as to name them. But the
+    # calls of a function with a seeded op draw from one sequence, so they must share one copy.
+    copied_once: set[str] = set()
+    while True:
+        instrumenter = _Instrumenter(subgraph, log, xla, copied_once)
+        probed = instrumenter.run()
+        if not (split := instrumenter.split_sequences()):
+            return probed
+        copied_once |= split
 
 
 class _Instrumenter:
-    def __init__(self, subgraph: Subgraph, log: LogName, xla: bool) -> None:
+    def __init__(self, subgraph: Subgraph, log: LogName, xla: bool, copied_once: set[str]) -> None:
         self._subgraph, self._log, self._xla = subgraph, log, xla
+        self._copied_once = copied_once
         self._graph_def = schema.GraphDef()
         self._graph_def.CopyFrom(subgraph.graph_def)
         self._library = Library(subgraph.graph_def)
@@ -106,6 +115,21 @@ class _Instrumenter:
             effects=Effects.WRITES,
         )
         return replace(self._probed, subgraph=probed)
+
+    def split_sequences(self) -> set[str]:
+        """The functions that were copied more than once, and have or call a seeded op."""
+        copies = Counter(name for name, _ in self._copies)
+        return {name for name, count in copies.items() if count > 1 and self._is_seeded(name)}
+
+    def _is_seeded(self, name: str) -> bool:
+        own = self._library.functions[name]
+        functions = [own, *self._library.reach(own.node_def).functions.values()]
+        return any(
+            key in node.attr and node.attr[key].i
+            for function in functions
+            for node in function.node_def
+            for key in ("seed", "seed2")
+        )
 
     def _probe_function(self, name: str, body: Body, path: tuple[int, ...]) -> None:
         function: Any = body.function
@@ -200,6 +224,7 @@ class _Instrumenter:
         functions = self._library.functions
         if name not in functions:
             return name
+        bound = () if name in self._copied_once else bound
         if (name, bound) not in self._copies:
             new_name = self._log.mark(name) + str(len(self._copies))
             self._copies[name, bound] = new_name
@@ -223,7 +248,7 @@ class _Instrumenter:
 
 def _references(node: schema.NodeDef) -> list[Any]:
     """The attrs through which a call, a branch or a loop names its functions."""
-    found = []
+    found: list[Any] = []
     for key in _CALLS[node.op].function_attrs if node.op in _CALLS else ():
         if key in node.attr:
             value = node.attr[key]

@@ -144,7 +144,7 @@ class Prober:
     def gate(self) -> None:
         """Hold the consumers of each probed node until it has logged, so logs follow data flow."""
         for node in self._body.nodes.values():
-            waits = {}
+            waits: dict[str, None] = {}
             for index, text in enumerate(node.input[:]):
                 enqueue = self.logged.get(input_node(text))
                 # Merge runs on any one input, so each must wait by itself.
