@@ -173,6 +173,30 @@ async def test_a_failed_step_raises_with_what_the_probes_saw(load, tmp_path):
     assert_dump_agrees(tmp_path, caught.value.report)
 
 
+async def test_a_node_whose_output_is_fed_does_not_run(load):
+    g = GraphBuilder()
+    v = g.variable("v", 0.0)
+    v.read(name="read")
+    batch = g.op("Neg", g.constant(1.0), name="batch", after=v.assign_add(1.0))
+    g.op("Sqrt", batch, name="root")
+    g.op("Sqrt", g.op("Neg", g.placeholder("unfed", "float32"), name="middle"), name="end")
+    step = await load(g)
+    await step.run(targets="v/init")
+    assert origins(await step.check({"batch": -1}, "root")) == ["root"]
+    assert await step.run({}, "read") == {"read": 0}
+    assert origins(await step.check({"middle": np.nan}, "end")) == ["middle"]
+
+
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2"])
+async def test_an_overflow_to_float8_is_blamed_on_the_narrowing(load, dtype):
+    g = GraphBuilder()
+    narrow = g.op("Cast", g.placeholder("x", "float32"), DstT=dtype, name="narrow")
+    g.op("Cast", narrow, DstT="float32", name="wide")
+    step = await load(g)
+    assert origins(await step.check({"x": 1}, "wide")) == []
+    assert origins(await step.check({"x": 1e9}, "wide")) == ["narrow"]
+
+
 async def test_a_failure_of_another_kind_has_a_report_too(load):
     g, y = chain()
     queue = g.op("FIFOQueueV2", component_types=["float32"])

@@ -131,3 +131,9 @@ def test_only_a_file_is_replaced(tmp_path):
     profile.write_trace(str(link))
     assert link.is_symlink()
     assert "traceEvents" in link.read_text()
+
+
+@pytest.mark.parametrize("path", [None, 3, "", "a\0b"])
+def test_what_is_not_a_path_is_refused(path):
+    with pytest.raises(errors.InvalidArgument, match="the path of a trace file"):
+        profile_of().write_trace(path)

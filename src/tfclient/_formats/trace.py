@@ -13,7 +13,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from tfclient._formats.dump.files import file_errors
+from tfclient._formats.dump.files import as_path, file_errors
 from tfclient._formats.profile_table import short_device
 from tfclient._formats.profile_timeline import Run, Timeline
 from tfclient._graphs import schema
@@ -28,7 +28,7 @@ _BATCH = 2000
 
 def write_trace(timeline: Timeline, path: str | os.PathLike[str]) -> None:
     """Write the trace beside `path` and then move it there, so that it is whole or absent."""
-    target = Path(os.path.realpath(path))
+    target = Path(os.path.realpath(as_path(path, "a trace file")))
     partial = target.parent / f".trace-{secrets.token_hex(8)}.partial"
     events = trace_events(timeline)
     with file_errors("write the trace to", Path(path)):

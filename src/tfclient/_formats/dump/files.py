@@ -17,11 +17,11 @@ EXECUTIONS = ".execution"
 TRACES = ".graph_execution_traces"
 
 
-def as_path(path: object) -> Path:
-    """Returns a user's path of a dump, or refuses it."""
+def as_path(path: object, of: str = "a dump's folder") -> Path:
+    """Returns a user's path, or refuses it."""
     text = os.fspath(path) if isinstance(path, str | os.PathLike) else None
     if not isinstance(text, str) or not text or "\0" in text:
-        raise InvalidArgument(f"expected the path of a dump's folder, got {path!r}")
+        raise InvalidArgument(f"expected the path of {of}, got {path!r}")
     return Path(text)
 
 

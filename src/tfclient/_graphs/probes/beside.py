@@ -52,7 +52,9 @@ def copy_beside(original: Subgraph, probed: Subgraph, log: LogName) -> Extension
     for node in probed.graph_def.node:
         copy = graph_def.node.add(name=log.mark(node.name), device=node.device)
         if node.name in fed:
-            copy.op = "Identity"
+            # The optimiser would bypass an Identity, and then the probes would run the fed node.
+            copy.op = "EnsureShape"
+            copy.attr["shape"].shape.unknown_rank = True
             copy.input.append(fed[node.name].name)
             copy.attr["T"].type = fed[node.name].dtype
         elif node.name in shared:

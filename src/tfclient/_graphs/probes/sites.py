@@ -16,8 +16,9 @@ from tfclient._values.names import DeviceName
 from tfclient.proto import DataType, TensorDebugMode
 
 _PARTS = {DataType.DT_COMPLEX64: DataType.DT_FLOAT, DataType.DT_COMPLEX128: DataType.DT_DOUBLE}
-_FLOATS = frozenset(
-    {DataType.DT_HALF, DataType.DT_BFLOAT16, DataType.DT_FLOAT, DataType.DT_DOUBLE, *_PARTS}
+_NARROW = frozenset({DataType.DT_FLOAT8_E4M3FN, DataType.DT_FLOAT8_E5M2})
+_FLOATS = _NARROW.union(
+    {DataType.DT_HALF, DataType.DT_BFLOAT16, DataType.DT_FLOAT, DataType.DT_DOUBLE}, _PARTS
 )
 _ASSIGNMENTS = frozenset({"Assign", "AssignVariableOp"})
 _UPDATE_FAMILIES = (
@@ -206,6 +207,9 @@ class Prober:
         if dtype in _PARTS:
             parts = self._add("Bitcast", [text], beside, after, T=dtype, type=_PARTS[dtype])
             text, dtype = self._body.spell(parts), _PARTS[dtype]
+        elif dtype in _NARROW:
+            wide = self._add("Cast", [text], beside, after, SrcT=dtype, DstT=DataType.DT_FLOAT)
+            text, dtype = self._body.spell(wide), DataType.DT_FLOAT
         summary = self._add(
             "DebugNumericSummaryV2",
             [text],
