@@ -34,9 +34,18 @@ async def test_tasks_are_indexed_without_connecting():
             cluster["ps"]
         with pytest.raises(errors.NotFound, match="no job 'chief'"):
             cluster.session("chief")
+        with pytest.raises(errors.InvalidArgument, match="a job and an index"):
+            cluster.group(3)
     assert attempts == []
     with pytest.raises(errors.Closed):
         await cluster.status()
+
+
+def test_tf_config_is_text_and_a_file_is_a_path():
+    with pytest.raises(errors.InvalidArgument, match="JSON text, not dict"):
+        Cluster.from_tf_config({"cluster": SPEC})
+    with pytest.raises(errors.InvalidArgument, match="by a path, not dict"):
+        Cluster.from_file(SPEC)
 
 
 def test_a_bad_address_names_its_task():

@@ -119,6 +119,22 @@ async def test_results_follow_member_order_not_tensorflows(make_cluster, connect
             assert_each(await group.broadcast(values[root], root), values[root], 4)
 
 
+async def test_a_job_without_the_leader_is_a_group(make_cluster):
+    local = await make_cluster(jobs={"worker": 2, "ps": 2})
+    await local.kill("worker", 1)
+    async with tfclient.Cluster(local.spec) as cluster, cluster.group("ps") as group:
+        assert_each(await group.all_reduce([1, 2]), np.array(3), 2)
+        assert_each(await group.all_gather([1, 2]), np.array([1, 2]), 2)
+        assert_each(await group.broadcast(7, root=1), np.array(7), 2)
+
+
+async def test_members_are_a_list_of_workers(connect, addresses):
+    workers = await connect(addresses)
+    for members, others in (addresses, ()), (workers[0], ()), (workers, addresses):
+        with pytest.raises(errors.InvalidArgument, match="is a list of workers"):
+            Group(members, others=others)
+
+
 async def test_bad_arguments_send_nothing(connect, addresses):
     methods, hook = record_attempts()
     async with Group(await connect(addresses, on_attempt=hook)) as group:
@@ -127,6 +143,8 @@ async def test_bad_arguments_send_nothing(connect, addresses):
         x = np.ones(2, "float32")
         for call, message in [
             (group.all_reduce([x, x]), "3 members, but got 2"),
+            (group.all_reduce({0: 5, 1: 6, 2: 7}), "member order, not a dict"),
+            (group.all_gather({5, 6, 7}), "member order, not a set"),
             (group.all_reduce(1.0), "one value for each member"),
             (group.all_reduce([x, x, x[:1]]), r"value 2 is float32 of shape \(1,\)"),
             (group.all_gather([x, x.astype("float64"), x]), "value 1 is float64"),

@@ -8,6 +8,7 @@ from support.exports import NAMES, assert_matches_tensorflow
 
 import tfclient
 from tfclient import GraphBuilder, errors
+from tfclient._features import model_graphs
 
 pytest_plugins = ["support.export_fixture"]
 
@@ -106,6 +107,15 @@ def with_unknown_op(in_function):
     function.signature.output_arg.add(name="y", type=x.dtype)
     function.node_def.add(name="node", op="Sparkle", input=["x"])
     return graph, x, graph.op("PartitionedCall", [x], Tout=["float32"], f="inner")
+
+
+async def test_asking_about_an_op_leaves_no_kernel_in_a_nodes_place(worker, tmp_path, monkeypatch):
+    monkeypatch.setattr(model_graphs, "_unfamiliar_ops", lambda _: ["Timestamp"])
+    graph = GraphBuilder()
+    y = graph.op("RandomUniform", [3], dtype="float64", name="probe")
+    folder = write_model(tmp_path, graph, {"serving_default": ({}, {"y": y})})
+    async with worker.load_saved_model(folder) as model:
+        assert (await model())["y"].shape == (3,)
 
 
 @pytest.mark.parametrize("in_function", [False, True])

@@ -6,6 +6,7 @@ from google.protobuf import text_format
 from support.client_graphs import eventually
 
 from tfclient import Cluster, GraphBuilder, RetryPolicy, errors
+from tfclient._features.program_master import session_config
 from tfclient._graphs import schema
 from tfclient._transport import dialer
 from tfclient.proto import (
@@ -13,11 +14,15 @@ from tfclient.proto import (
     ConfigProtoExperimental,
     DataType,
     GraphDef,
+    GraphOptions,
     ListDevicesRequest,
     RegisterGraphRequest,
+    RewriterConfig,
     RunStepRequest,
 )
 from tfclient.testing import LocalCluster
+
+pytest_plugins = ["support.export_fixture"]
 
 JOBS = {"worker": 2, "ps": 1}
 READER = """
@@ -134,6 +139,41 @@ async def test_failures_and_dead_outputs_are_typed(program):
         with pytest.raises(errors.DeadTensor) as dead:
             await program.run({"flag": flag}, fetches=["if_true", "if_false"])
         assert dead.value.outputs == {alive: -2}
+
+
+@pytest.mark.parametrize("rewrites", [None, RewriterConfig()])
+async def test_the_optimiser_never_makes_a_live_output_dead(cluster, exports, rewrites):
+    config = ConfigProto(graph_options=GraphOptions(rewrite_options=rewrites))
+    async with cluster.load(exports["branch.pb"], config=config) as program:
+        await program.run({"x": 20}, targets="set")
+        taken, untaken = {"x": 9, "k": 1}, {"x": 4, "k": 0}
+        both = ["trained", "branch"]
+        assert await program.run(taken, fetches=both) == {"trained": 22, "branch": 3}
+        assert await program.run(untaken, fetches=both) == {"trained": 14, "branch": 8}
+        inner = ["trained", "cond/root"]
+        assert await program.run(taken, fetches=inner) == {"trained": -4, "cond/root": 3}
+        with pytest.raises(errors.DeadTensor, match="cond/root") as dead:
+            await program.run(untaken, fetches=inner)
+        assert dead.value.outputs == {"trained": -12}
+
+
+async def test_hundreds_of_fetches(cluster):
+    """With TensorFlow's default optimisers, the master takes minutes to build this step."""
+    g = GraphBuilder()
+    x = g.placeholder("x", "int32", [None])
+    expected = {g.op("AddV2", x, i, name=f"y{i}").node: [i + 1] for i in range(500)}
+    async with cluster.load(g) as program:
+        out = await program.run({"x": [1]}, fetches=list(expected))
+    assert {name: value.tolist() for name, value in out.items()} == expected
+
+
+def test_the_callers_own_rewrite_options_stand():
+    costs = ConfigProto(graph_options=GraphOptions(build_cost_model=1))
+    options = session_config(costs, True).graph_options
+    assert (options.build_cost_model, options.rewrite_options.disable_tfg_optimizer) == (1, True)
+    assert costs.graph_options.rewrite_options is None
+    own = ConfigProto(graph_options=GraphOptions(rewrite_options=RewriterConfig()))
+    assert session_config(own, True).graph_options == own.graph_options
 
 
 async def test_a_target_without_side_effects_still_runs(program):
@@ -269,6 +309,8 @@ async def test_what_cannot_be_loaded_is_explained(cluster, shared, make_cluster)
     g.op("NoOp", name="stray", device="/job:ps/task:4")
     with pytest.raises(errors.InvalidArgument, match="'stray' is pinned to '/job:ps/task:4'"):
         await cluster.load(g)
+    with pytest.raises(errors.InvalidArgument, match="NoneType"):
+        await cluster.load(None)
     ignored = ConfigProto(experimental=ConfigProtoExperimental(use_numa_affinity=True))
     with pytest.raises(errors.InvalidArgument, match="use_numa_affinity"):
         cluster.load(model(), config=ignored)

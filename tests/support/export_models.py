@@ -188,6 +188,25 @@ def legacy(folder):
     ]
 
 
+def training_beside_a_branch(path):
+    """Write a plain graph in which an inlined function's result is fetched with a Switch's."""
+    tf1.disable_control_flow_v2()
+    with tf.Graph().as_default() as graph:
+        x, k = tf1.placeholder(tf.float32, [], "x"), tf1.placeholder(tf.int32, [], "k")
+        tf.identity(tf.cond(k > 0, lambda: tf.sqrt(x, name="root"), lambda: x * 2), "branch")
+        weight = tf1.get_variable("weight", initializer=1.0, use_resource=True)
+        scale = tf.function(lambda x: x * weight)
+
+        @tf.function
+        def step(x):
+            weight.assign_sub(x)
+            return scale(2.0)
+
+        tf.identity(step(x), "trained")
+        tf.group(weight.assign(x), name="set")
+    path.write_bytes(graph.as_graph_def().SerializeToString())
+
+
 def components(named):
     """Spell out sparse and ragged values through their own attributes."""
     flat = {}
@@ -232,6 +251,7 @@ def main(root):
         folder = root / export.__name__
         cases[folder.name] = list(computed(folder, export(folder)))
     (root / "cases.pickle").write_bytes(pickle.dumps(cases))
+    training_beside_a_branch(root / "branch.pb")
 
 
 if __name__ == "__main__":

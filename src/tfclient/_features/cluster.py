@@ -83,6 +83,11 @@ class Cluster(Resource):
         """
         if text is None and not (text := os.environ.get("TF_CONFIG")):
             raise NotFound("the environment variable TF_CONFIG is not set")
+        if not isinstance(text, str):
+            raise InvalidArgument(
+                f"TF_CONFIG is JSON text, not {type(text).__name__}; "
+                'once it is parsed, use Cluster(config["cluster"])'
+            )
         return cls(parse_json(text, "TF_CONFIG"), **options)
 
     @classmethod
@@ -93,6 +98,8 @@ class Cluster(Resource):
             path: The file.
             **options: Those of `Cluster`.
         """
+        if not isinstance(path, str | os.PathLike):
+            raise InvalidArgument(f"a cluster's file is named by a path, not {type(path).__name__}")
         label = repr(os.fspath(path))
         try:
             text = Path(path).read_text(encoding="utf-8")
@@ -183,7 +190,8 @@ class Cluster(Resource):
                 is one that the graph uses: a chief, or else a worker.
             dtypes: The dtype of each feed or fetch that comes from a custom op.
             config: TensorFlow's settings for the session. The default allows soft placement, and
-                lets functions use variables on other tasks.
+                lets functions use variables on other tasks. Unless it has `rewrite_options`,
+                the master's TFG optimiser is off, since it takes minutes over many fetches.
             isolate_session_state: False shares variables, by name, with every other session on
                 those tasks that is not isolated, and leaves them there afterwards.
             timeout: Seconds to wait for the tasks to answer, and then again for the master.
@@ -221,7 +229,8 @@ class Cluster(Resource):
         if tasks is None:
             return list(self._members.values())
         chosen: list[Member] = []
-        for item in [tasks] if isinstance(tasks, str) or _is_task(tasks) else tasks:
+        is_one = isinstance(tasks, str) or _is_task(tasks) or not isinstance(tasks, Iterable)
+        for item in [tasks] if is_one else tasks:
             if not isinstance(item, str):
                 chosen.append(self._member(item))
             elif job := [member for member in self._members.values() if member.task.job == item]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Set as AbstractSet
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -59,6 +60,7 @@ class Group(Resource):
         others: Iterable[BaseWorker[Any]] = (),
         timeout: float | None = SETUP_SECONDS,
     ) -> None:
+        workers, others = _workers(workers, "workers"), _workers(others, "others")
         self._members = [Member(worker) for worker in workers]
         if not self._members:
             raise InvalidArgument("a group needs at least one worker")
@@ -114,6 +116,10 @@ class Group(Resource):
         return await self._run(BROADCAST, arrays, array.shape, int(root), timeout)
 
     def _one_for_each(self, values: Iterable[ArrayLike]) -> list[NDArray[Any]]:
+        if isinstance(values, Mapping | AbstractSet):
+            raise InvalidArgument(
+                f"give a list of the values in member order, not a {type(values).__name__}"
+            )
         try:
             arrays = [_as_array(value) for value in values]
         except TypeError:
@@ -237,6 +243,16 @@ class Group(Resource):
 
     def __repr__(self) -> str:
         return f"<Group of {self.size}>"
+
+
+def _workers(given: object, name: str) -> list[BaseWorker[Any]]:
+    if isinstance(given, Iterable):
+        workers = list(given)
+        if all(isinstance(worker, BaseWorker) for worker in workers):
+            return workers
+    raise InvalidArgument(
+        f"{name} is a list of workers from tfclient.connect; for a Cluster, use cluster.group(job)"
+    )
 
 
 def _as_array(value: ArrayLike) -> NDArray[Any]:

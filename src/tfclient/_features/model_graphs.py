@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from tfclient._client.registrar import RegisterOptions
 from tfclient._graphs import ops, schema
 from tfclient._graphs.functions import Library
+from tfclient._graphs.namespace import WIRING_PREFIX
 from tfclient._graphs.placement import place
 from tfclient._graphs.prune import Subgraph, TensorSpec, prune
 from tfclient._graphs.spelling import split_tensor_name
@@ -82,7 +83,8 @@ class ModelGraphs:
     async def _require(self, op: str) -> None:
         """Ask the worker about an op, which inside a function it would miss until the first run."""
         probe = schema.GraphDef()
-        probe.node.add(name="probe", op=op, device=self.session._remote.site.device)
+        # The worker may cache its kernel by name, so that must be one that no model's node gets.
+        probe.node.add(name=f"{WIRING_PREFIX}probe", op=op, device=self.session._remote.site.device)
         try:
             await self.session._remote.register(probe.SerializeToString())
         except (NotFound, InvalidArgument) as error:

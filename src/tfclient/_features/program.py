@@ -68,7 +68,7 @@ class BaseProgram(Resource):
         options: LoadOptions,
         on_open: Callable[[Resource], None],
     ) -> None:
-        self._source: GraphSource | None = graph
+        self._source = graph
         self._cluster = cluster
         self._options = options
         self._on_open = on_open
@@ -211,10 +211,9 @@ class BaseProgram(Resource):
         await within(options.timeout, load, partial(self._late, options.timeout, "CreateSession"))
 
     def _read_graph(self) -> list[list[Member]]:
-        assert self._source is not None
         self._graph_def = schema.GraphDef()
         self._graph_def.CopyFrom(load_graph(self._source))
-        self._source = None
+        del self._source
         placement.unpin_exported(self._graph_def, self._cluster)
         return placement.candidates(self._graph_def, self._cluster)
 

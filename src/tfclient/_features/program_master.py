@@ -45,8 +45,10 @@ from tfclient.proto import (
     DeleteWorkerSessionRequest,
     ExtendSessionRequest,
     GraphDef,
+    GraphOptions,
     ListDevicesRequest,
     MasterServiceStub,
+    RewriterConfig,
     RunGraphRequest,
     RunGraphResponse,
     RunMetadata,
@@ -74,7 +76,15 @@ def session_config(config: ConfigProto | None, isolate_session_state: bool) -> C
         raise InvalidArgument(
             "cluster.load extends the graph, so leave out optimize_for_static_graph"
         )
-    return dataclasses.replace(config, isolate_session_state=isolate_session_state)
+    options = config.graph_options or GraphOptions()
+    if options.rewrite_options is None:
+        # TFG infers a node's shapes again for each of its inputs, and the node that files a
+        # step's result has one for every fetch.
+        rewrites = RewriterConfig(disable_tfg_optimizer=True)
+        options = dataclasses.replace(options, rewrite_options=rewrites)
+    return dataclasses.replace(
+        config, graph_options=options, isolate_session_state=isolate_session_state
+    )
 
 
 class MasterSession(RemoteSession):
