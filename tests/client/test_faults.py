@@ -10,6 +10,7 @@ from support.client_graphs import (
     SLOW,
     Bench,
     busy,
+    counting_loop,
     echo,
     eventually,
     is_step,
@@ -211,16 +212,6 @@ async def test_cut_while_a_step_with_side_effects_computes(proxy, bench):
     assert await bench.runs() == 1
 
 
-def counting_loop(g, limit):
-    """Counts to `limit` in a v1 loop, which stops when its step is cancelled."""
-    frame = {"frame_name": "loop"}
-    bound, one = (g.op("Enter", value, is_constant=True, **frame) for value in (limit, 1))
-    i = g.op("Merge", [g.op("Enter", 0, **frame), g.tensor("next", "int32")])
-    done, going = g.op("Switch", i, g.op("LoopCond", g.op("Less", i, bound))).outputs
-    g.op("NextIteration", g.op("AddV2", going, one), name="next")
-    return g.op("Exit", done, name="y")
-
-
 async def test_a_step_with_no_side_effects_is_rerun_however_often_the_link_is_cut(
     proxy, session, attempts
 ):
@@ -252,6 +243,26 @@ async def test_a_durable_step_outlives_cuts_and_runs_once(proxy, bench, gate):
         np.testing.assert_array_equal(out["y"], x)
         assert out["checked"] == gate
     assert await bench.runs() == 1
+
+
+async def test_a_timeout_cancels_a_step_whose_call_is_on_a_dead_connection(proxy, bench):
+    run = asyncio.create_task(bench.gated.run({"x": 1}, timeout=0.5))
+    await bench.until_runs(1)
+    proxy.cut(half_open=True)
+    with pytest.raises(errors.DeadlineExceeded):
+        await run
+    await asyncio.sleep(0.2)
+    await bench.open_gate(2)
+    assert await bench.unclaimed() == 1
+
+
+async def test_outputs_that_never_arrive_do_not_invite_a_second_run(proxy):
+    async with tfclient.connect(proxy.address, retry=IMPATIENT) as w, w.session() as session:
+        bench = await Bench(session).open()
+        proxy.lose_reply("RecvTensor", times=10_000)
+        with pytest.raises(errors.OutcomeUnknown, match="it ran, but"):
+            await bench.counted.run({"x": np.zeros(1_000_000, np.float32)})
+        assert await bench.runs() == 1
 
 
 async def test_set_up_and_teardown_retry(proxy, worker):

@@ -5,7 +5,7 @@ import random
 
 import numpy as np
 import psutil
-from support.client_graphs import Bench, eventually, filler, key_on, table_keys
+from support.client_graphs import Bench, counting_loop, eventually, filler, key_on, table_keys
 
 import tfclient
 from tfclient import errors
@@ -78,13 +78,15 @@ async def test_nothing_grows_over_10_000_mixed_calls(make_cluster):
 
 
 async def test_no_step_runs_on_however_early_it_is_cancelled(session, monkeypatch):
-    stuck, table, rng = await stuck_graph(session), session._registrar.table, random.Random(0)
+    g, table, rng = tfclient.GraphBuilder(), session._registrar.table, random.Random(0)
+    counting_loop(g, g.placeholder("limit", "int32"))
+    endless = await session.register(g, feeds=["limit"], fetches=["y"])
     monkeypatch.setattr(table, "release", lambda *_, **__: None)
 
     async def caller(durable):
         for _ in range(30):
             with contextlib.suppress(errors.DeadlineExceeded):
-                await stuck.run({"x": 1}, timeout=rng.random() / 100, durable=durable)
+                await endless.run({"limit": 2**31 - 1}, timeout=rng.random() / 100, durable=durable)
 
     async def running():
         return [ticket for ticket in tickets if await table.is_running(ticket)]
@@ -102,6 +104,17 @@ async def test_the_worker_keeps_no_large_result_that_the_client_has(make_cluster
         graph, before = await filler(session), there.memory_info().rss
         for durable in False, True:
             await graph.run({"size": 50_000_000, "value": 1}, durable=durable)
+            await eventually(lambda: asyncio.sleep(0, there.memory_info().rss - before < 50e6))
+
+
+async def test_nor_one_that_nobody_asked_for_while_another_step_runs(local_cluster):
+    there = psutil.Process(local_cluster.pid())
+    async with tfclient.connect(local_cluster.address()) as worker, worker.session() as session:
+        graph, bench = await filler(session), await Bench(session).open()
+        async with bench.gated.start({"x": 1}):
+            before = there.memory_info().rss
+            async with graph.start({"size": 50_000_000, "value": 1}) as step:
+                await step.wait()
             await eventually(lambda: asyncio.sleep(0, there.memory_info().rss - before < 50e6))
 
 

@@ -163,10 +163,68 @@ async def test_failed_cleanup_never_hides_the_callers_exception(address, make_pr
 
 
 async def test_one_graph_cannot_run_twice_at_once_under_one_step_id(session):
-    bench = await Bench(session).open()
-    async with bench.gated.start({"x": 1}, step_id=77_001):
+    graph, _ = await sender(session)
+    async with graph.start({"x": 1}, step_id=77_001):
         with pytest.raises(errors.InvalidArgument, match="77001"):
-            await bench.gated.start({"x": 2}, step_id=77_001)
+            await graph.start({"x": 2}, step_id=77_001)
+    with pytest.raises(errors.InvalidArgument, match="sends or receives"):
+        await (await echo(session)).run({"x": 1}, step_id=77_001)
+
+
+async def test_a_graph_that_ends_spares_the_resources_of_another_under_its_step_id(session):
+    (send, key), g = await sender(session), GraphBuilder()
+    array = g.op("TensorArrayV3", 3, dtype="float32")
+    g.op("TensorArraySizeV3", array, g.recv(key, "float32"), name="size")
+    waiting = await session.register(g, fetches=["size"])
+    other, _ = await sender(session, "other")
+    async with waiting.start(step_id=77_003) as step:
+        await asyncio.sleep(0.05)
+        await other.run({"x": 0}, step_id=77_003)
+        await send.run({"x": 0}, step_id=77_003)
+        assert await step.recv("size") == 3
+
+
+async def test_a_graph_that_sends_can_be_durable(session):
+    graph, _ = await sender(session)
+    assert await graph.run({"x": 1}, durable=True) == {}
+
+
+async def test_closing_cancels_a_step_only_once_the_worker_has_started_it(address):
+    """The worker would miss an earlier cancellation, and the step would run on."""
+    calls = []
+    async with tfclient.connect(address, on_attempt=calls.append) as worker:
+        session = await worker.session()
+        bench = await Bench(session).open()
+        run = asyncio.create_task(bench.gated.run({"x": 1}))
+        await asyncio.sleep(0)
+        calls.clear()
+        await session.aclose()
+        with pytest.raises(errors.Closed):
+            await run
+    before_cleanup = calls[: [call.method for call in calls].index("CleanupGraph")]
+    assert any(call.method == "RunGraph" and call.error is None for call in before_cleanup)
+
+
+@pytest.mark.parametrize("options", [{"retry": 3}, {"tls": "ca.pem"}, {"metadata": {1: "a"}}])
+async def test_bad_options_are_named(address, options):
+    with pytest.raises(errors.InvalidArgument, match=next(iter(options))):
+        await tfclient.connect(address, **options)
+
+
+async def test_a_failing_metadata_function_fails_only_the_calls_that_it_was_for(address):
+    failures = []
+
+    def metadata():
+        if failures and failures.pop():
+            raise KeyError("token")
+        return {}
+
+    async with tfclient.connect(address, metadata=metadata) as w, w.session() as session:
+        graph = await echo(session)
+        failures += [True, False, False]
+        with pytest.raises(errors.Unauthenticated, match="KeyError"):
+            await graph.run({"x": 1}, durable=True)
+        assert await graph.run({"x": 2}, durable=True) == {"y": 2}
 
 
 async def test_cleanup_step_frees_what_was_sent(worker, session):

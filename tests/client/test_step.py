@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support.client_graphs import Bench, echo, eventually, filler, table_keys
 
+import tfclient
 from tfclient import errors
 
 
@@ -96,3 +97,9 @@ async def test_the_worker_lets_go_of_a_large_output_once_it_has_arrived(session)
         before = await table_keys(session)
         await step.recv("y")
         assert len(before - await table_keys(session)) == 1
+
+
+async def test_an_output_that_another_client_took_comes_from_the_table(session, address):
+    async with (await echo(session)).start({"x": 4}) as step, tfclient.connect(address) as other:
+        assert await other.recv_tensor(step.id, step.key("y")) == 4
+        assert await step.recv("y") == 4

@@ -34,6 +34,16 @@ def busy(g, size):
 SLOW = 1400
 
 
+def counting_loop(g, limit):
+    """Counts to `limit` in a v1 loop, which stops when its step is cancelled."""
+    frame = {"frame_name": "loop"}
+    bound, one = (g.op("Enter", value, is_constant=True, **frame) for value in (limit, 1))
+    i = g.op("Merge", [g.op("Enter", 0, **frame), g.tensor("next", "int32")])
+    done, going = g.op("Switch", i, g.op("LoopCond", g.op("Less", i, bound))).outputs
+    g.op("NextIteration", g.op("AddV2", going, one), name="next")
+    return g.op("Exit", done, name="y")
+
+
 class Bench:
     """A session with a counter and a gate, which show how often a step ran and hold it up.
 

@@ -15,7 +15,7 @@ from tfclient._transport import internals
 ASSUMED = {
     grpclib.client.Stream: "_raise_for_status _raise_for_content_type _process_grpc_status",
     grpclib.protocol.Connection: "feed flush close",
-    H2Connection: "_prepare_for_sending",
+    H2Connection: "_prepare_for_sending _receive_headers_frame",
     hpack.Encoder: "_encode_literal",
 }
 
@@ -33,12 +33,12 @@ def test_the_methods_that_we_override_exist(ours):
 
 def test_the_private_attributes_that_we_use_exist():
     assert "self._connection = connection" in inspect.getsource(grpclib.protocol.Connection)
-    assert {"streams", "encoder", "decoder"} <= set(vars(H2Connection()))
+    assert {"streams", "encoder", "decoder", "_data_to_send"} <= set(vars(H2Connection()))
     assert {"dynamic_entries", "resized"} <= set(vars(hpack.Encoder().header_table))
 
 
 words = st.sampled_from([b"a", b"b", b"c" * 30, b"d" * 60])
-header_lists = st.lists(st.tuples(words, words), min_size=1, max_size=8)
+header_lists = st.lists(
     st.tuples(words, words), min_size=1, max_size=internals.FIXED_HEADER_COUNT + 2
 )
 

@@ -8,6 +8,8 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TypeVar
 
+import numpy as np
+
 from tfclient._client.chores import Chores
 from tfclient._client.lifetime import CLOSE_SECONDS, within
 from tfclient._transport.channel import Channel, Scope
@@ -37,9 +39,15 @@ def new_id() -> int:
 
 def check_id(value: int, what: str) -> int:
     """A caller's step or request id as the signed integer that goes on the wire."""
-    if not hasattr(value, "__index__") or not -(1 << 63) <= int(value) < 1 << 64:
+    if not isinstance(value, int | np.integer) or not -(1 << 63) <= int(value) < 1 << 64:
         raise InvalidArgument(f"{what} must be a 64-bit integer, not {value!r}")
     return (int(value) + (1 << 63)) % (1 << 64) - (1 << 63)
+
+
+def check_policy(retry: RetryPolicy) -> RetryPolicy:
+    if not isinstance(retry, RetryPolicy):
+        raise InvalidArgument(f"retry is a RetryPolicy, not {type(retry).__name__}")
+    return retry
 
 
 class Endpoint:

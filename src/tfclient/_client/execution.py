@@ -80,12 +80,14 @@ class Execution:
         if durable and retry.patience:
             self._retry = dataclasses.replace(retry, patience=retry.durable_patience)
         self._spent_keys: list[int] = []
-        self._result_bytes = 0
+        self._result_bytes: int | None = None
         self.reply: RunGraphResponse | None = None
         self.succeeded = self.observed = False
         self.cancelling: asyncio.Task[None] | None = None
         self._callers_id = step_id = None if step_id is None else check_id(step_id, "step_id")
         if step_id is not None:
+            if not registration.uses_rendezvous:
+                raise InvalidArgument("step_id is for a graph that sends or receives tensors")
             if durable:
                 raise InvalidArgument("a durable step cannot share a step_id; it needs its own")
             self._session.step_ids.claim(step_id, self.wiring.label)
@@ -127,6 +129,17 @@ class Execution:
             self._start_over()
         self.succeeded = True
 
+    async def outputs(self) -> tuple[list[NDArray[Any] | None], Contents]:
+        """Run the step, and receive all of its outputs."""
+        await self.complete()
+        try:
+            outputs = await self.read(self.keys.start + RESULT_SLOT, self.wiring.result, self.reply)
+        except ConnectionFailed as failure:
+            failure.message = f"it ran, but its outputs did not arrive: {failure.message}"
+            raise self._lost_contact(failure) from None
+        self._result_bytes = outputs[1].total_bytes
+        return outputs
+
     def filed_keys(self) -> Awaitable[set[int]]:
         return self._persist(self._table.keys)
 
@@ -139,7 +152,6 @@ class Execution:
         else:
             packed = received(reply, self.wiring.result_keys)
         values, contents = bundle.unpack(key, packed)
-        self._result_bytes += contents.total_bytes
         if contents.large:
             await self._persist(lambda: self._table.read_large(key, bundle, contents.large, values))
         return values, contents
@@ -207,8 +219,11 @@ class Execution:
         which it needs to do anything, and gets that only once the call has been answered.
         """
         await self._persist(self._set_up)
+        go_ahead = [self._ticket]
+        if self.wiring.watchdog_key is not None:
+            go_ahead.append(integer_feed(self.wiring.watchdog_key, 0))
         try:
-            await self._persist(lambda: self._table.visit(self.step_id, self._ticket))
+            await self._persist(lambda: self._table.visit(self.step_id, *go_ahead))
         except ConnectionFailed as failure:
             raise self._lost_contact(failure) from None
         return await self._follow()
@@ -262,7 +277,7 @@ class Execution:
             waited = time.monotonic() - began
             if self.ended or (ticket not in keys and waited > _LONGEST_START_SECONDS):
                 return False
-            if ticket in keys:
+            if ticket in keys and self.wiring.has_pulse:
                 self.ended = not await self._persist(lambda: self._table.is_running(ticket))
             elif waited > _USUAL_START_SECONDS:
                 self.ended = await self._failure() is not None

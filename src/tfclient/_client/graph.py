@@ -15,7 +15,7 @@ from tfclient._client.registrar import RegisterOptions, Registrar
 from tfclient._client.registration import Registration
 from tfclient._client.step import Step
 from tfclient._graphs.prune import Subgraph, TensorSpec
-from tfclient._graphs.wiring.step import RESULT_SLOT, Delivery, streamed_keys
+from tfclient._graphs.wiring.step import Delivery, streamed_keys
 from tfclient.proto import ExecutorOpts, GraphOptions, RunGraphResponse
 
 
@@ -111,14 +111,14 @@ class BaseGraph(Resource):
     ) -> tuple[Outputs, RunGraphResponse | None]:
         """The outputs, and RunGraph's own reply unless the step was durable or recovered."""
         tensors = await encode_feeds(feeds, self._subgraph.feeds)
-        registration = await self._registration(graph_options=graph_options)
+        kept = durable and self._subgraph.uses_rendezvous
+        delivery = Delivery.KEPT if kept else Delivery.REPLY
+        registration = await self._registration(delivery, graph_options)
         execution = Execution(
             registration, tensors, durable=durable, step_id=step_id, executor_opts=executor_opts
         )
         try:
-            await execution.complete()
-            key = execution.keys.start + RESULT_SLOT
-            values, contents = await execution.read(key, execution.wiring.result, execution.reply)
+            values, contents = await execution.outputs()
         finally:
             execution.finish()
         return name_outputs(self._subgraph.fetches, values, contents), execution.reply
@@ -143,7 +143,7 @@ class BaseGraph(Resource):
         return self._registrations[form]
 
     def _check_usable(self) -> None:
-        self._registrar.session.scope.check()
+        self._registrar.session.check()
         self._check_open()
 
     async def _open(self) -> None:

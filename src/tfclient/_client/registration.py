@@ -27,6 +27,7 @@ class Registration:
         self.wiring = wiring
         self.handle = handle
         self.effects = subgraph.effects
+        self.uses_rendezvous = subgraph.uses_rendezvous
         self.leaves_nothing = delivery is Delivery.REPLY and not (
             subgraph.uses_rendezvous or subgraph.uses_step_resources
         )

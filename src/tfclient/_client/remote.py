@@ -53,7 +53,7 @@ class RemoteSession:
         self._request = request
         self._graph_handles: set[str] = set()
         self._last_work: set[asyncio.Task[None]] = set()
-        self._may_exist = False
+        self._may_exist = self._ending = False
 
     async def create(self) -> None:
         """Create the session between two looks at the incarnation, so its own is certain."""
@@ -139,10 +139,21 @@ class RemoteSession:
         task.add_done_callback(self._last_work.discard)
         return task
 
+    def check(self) -> None:
+        """Raise if the session takes no more steps."""
+        self.scope.check()
+        if self._ending:
+            raise _closed()
+
     async def end_calls(self) -> None:
+        """Steps go first, because cancelling them takes calls of its own."""
+        self._ending = True
+        if self.scope.adopters:
+            self.scope.give_up_adoptable(_closed)
+            await asyncio.sleep(0)
         if self._last_work:
             await asyncio.wait(self._last_work, timeout=self.endpoint.close_seconds() / 5)
-        self.scope.end(partial(Closed, "the session is closed"))
+        self.scope.end(_closed)
         await cancel_all(self._last_work)
 
     async def delete(self) -> None:
@@ -174,3 +185,7 @@ class RemoteSession:
         if may_be_restart(error):
             await self.endpoint.devices()
             self.scope.check()
+
+
+def _closed() -> Closed:
+    return Closed("the session is closed")

@@ -72,7 +72,7 @@ class ResultTable:
         self._unwanted: set[int] = set()
         self._unwanted_bytes = 0
         self._abandoned_at = 0.0
-        self._may_hold_large = False  # from a step that was abandoned, or a sweep that failed
+        self._may_hold_large = False
         self._askers: list[asyncio.Future[set[int] | Error]] = []
         self._sweeping: asyncio.Task[None] | None = None
         self._sweep_due = False
@@ -93,13 +93,14 @@ class ResultTable:
         self._wanted.update(keys)
         return keys
 
-    def release(self, keys: Iterable[int], size: int = 0, *, running: bool = False) -> None:
-        """Let entries of `size` bytes go. A step that may be `running` can yet file them."""
+    def release(self, keys: Iterable[int], size: int | None, *, running: bool = False) -> None:
+        """Let entries of `size` bytes, if known, go. A step that is `running` can yet file them."""
         self._wanted.difference_update(keys)
         self._unwanted.update(keys)
-        self._unwanted_bytes += size
+        self._unwanted_bytes += size or 0
+        self._may_hold_large |= size is None
         if running:
-            self._abandoned_at, self._may_hold_large = time.monotonic(), True
+            self._abandoned_at = time.monotonic()
         if len(self._unwanted) >= _SWEEP_AT_KEYS or self._unwanted_bytes >= _SWEEP_AT_BYTES:
             self._sweep_now()
         else:
@@ -238,6 +239,7 @@ class ResultTable:
             self._sweep_due = False
             asked = len(self._askers)
             unwanted, self._unwanted, self._unwanted_bytes = self._unwanted, set(), 0
+            self._may_hold_large = bool(self._abandoned_at)
             outcome: set[int] | Error
             try:
                 [keys] = await self._look(await self._sweeper(), list(unwanted))
@@ -252,7 +254,6 @@ class ResultTable:
             self._answer(asked, outcome)
 
     def _plan_next_sweep(self, keys: set[int]) -> None:
-        self._may_hold_large = bool(self._abandoned_at)
         if strays := keys - self._wanted - self._unwanted:
             self._unwanted |= strays
             self._sweep_due = True

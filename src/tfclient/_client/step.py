@@ -26,6 +26,8 @@ T = TypeVar("T")
 
 # Once all outputs are in, RunGraph's reply is due, and waiting is cheaper than cancelling.
 _LAST_REPLY_SECONDS = 0.05
+# How long the output of a finished step may take to start arriving.
+_OVERDUE_SECONDS = 1.0
 
 
 class Step(Resource):
@@ -159,7 +161,11 @@ class Step(Resource):
             await asyncio.wait([call, self._running], return_when=asyncio.FIRST_COMPLETED)
             if execution.step_id != self._id or not (call.done() or execution.succeeded):
                 return None
-            value = await call
+            while not call.done():
+                await asyncio.wait([call], timeout=_OVERDUE_SECONDS)
+                if not (call.done() or self._session.scope.is_arriving(request.request_id)):
+                    return None  # Someone else has taken it.
+            value = call.result()
         except (ConnectionFailed, Malformed):
             raise
         except Error:

@@ -13,7 +13,7 @@ from typing import Any, Generic, TypeVar
 from numpy.typing import NDArray
 
 from tfclient import proto
-from tfclient._client.endpoint import SETUP_SECONDS, Endpoint, check_id, new_id
+from tfclient._client.endpoint import SETUP_SECONDS, Endpoint, check_id, check_policy, new_id
 from tfclient._client.lifetime import CLOSE_SECONDS, Resource, cancel_all, close_all
 from tfclient._client.mailboxes import Mailboxes
 from tfclient._client.remote import RemoteSession
@@ -58,7 +58,7 @@ class BaseWorker(Resource, Generic[SessionT]):
         on_attempt: Callable[[Attempt], object] | None = None,
     ) -> None:
         channel = Channel(Address.parse(address), tls=tls, metadata=metadata, on_attempt=on_attempt)
-        self._endpoint = Endpoint(channel, retry or RetryPolicy())
+        self._endpoint = Endpoint(channel, RetryPolicy() if retry is None else check_policy(retry))
         self._connect_timeout = timeout
         self._mailboxes = Mailboxes(self._endpoint)
         self._sessions: set[SessionT] = set()
@@ -169,8 +169,10 @@ class BaseWorker(Resource, Generic[SessionT]):
             transport_options=transport_options,
             request_id=new_id() if request_id is None else check_id(request_id, "request_id"),
         )
-        policy = _NO_RETRIES if request_id == 0 else retry or self._endpoint.retry
-        receive = partial(self._mailboxes.receive, request, policy)
+        policy = self._endpoint.retry if retry is None else check_policy(retry)
+        receive = partial(
+            self._mailboxes.receive, request, policy if request.request_id else _NO_RETRIES
+        )
         return await self._endpoint.within(timeout, "RecvTensor", receive)
 
     def _add_session(self, session: SessionT) -> None:

@@ -21,7 +21,14 @@ from tfclient._transport.framing import MESSAGE_PREFIX
 from tfclient._transport.internals import JOINED_BYTES, Connection, Exchange, Headers
 from tfclient._transport.retry import attempt_number
 from tfclient._values.tensors import MAX_MESSAGE_BYTES
-from tfclient.errors import DeadlineExceeded, Error, InvalidArgument, Malformed, TooLarge
+from tfclient.errors import (
+    DeadlineExceeded,
+    Error,
+    InvalidArgument,
+    Malformed,
+    TooLarge,
+    Unauthenticated,
+)
 from tfclient.proto._wire import DecodeError, EncodeError, decode, encode
 
 Metadata = Mapping[str, str | bytes] | Collection[tuple[str, str | bytes]]
@@ -71,6 +78,8 @@ class Channel:
         metadata: Metadata | Callable[[], Metadata] | None = None,
         on_attempt: Callable[[Attempt], object] | None = None,
     ) -> None:
+        if not isinstance(tls, ssl.SSLContext | bool | None):
+            raise InvalidArgument(f"tls is True or an ssl.SSLContext, not {type(tls).__name__}")
         context = ssl.create_default_context() if tls is True else tls or None
         if context is not None:
             context.set_alpn_protocols(["h2"])
@@ -95,9 +104,14 @@ class Channel:
                 (b"content-type", b"application/grpc"),
                 *self._metadata,
             )
-        if self._make_metadata is not None:
-            return (*headers, *_metadata_headers(self._make_metadata()))
-        return headers
+        if self._make_metadata is None:
+            return headers
+        try:
+            metadata = self._make_metadata()
+        except Exception as error:
+            failure = Unauthenticated(f"the metadata function raised {type(error).__name__}")
+            raise self.locate(failure) from error
+        return (*headers, *_metadata_headers(metadata))
 
     def locate(self, error: AnyError, method: str | None = None) -> AnyError:
         """Say on `error` which worker it is about."""
@@ -107,10 +121,12 @@ class Channel:
 
 
 def _metadata_headers(metadata: Metadata) -> Headers:
+    if isinstance(metadata, str | bytes) or not isinstance(metadata, Collection):
+        raise InvalidArgument(f"metadata is a mapping or pairs, not {type(metadata).__name__}")
     headers = []
     for key, value in metadata.items() if isinstance(metadata, Mapping) else metadata:
         try:
-            [(name, text)] = encode_metadata([(key.lower(), value)])
+            [(name, text)] = encode_metadata([(str.lower(key), value)])
         except (ValueError, TypeError):
             break  # grpclib's error quotes the value, so it must not become our error's context
         headers.append((name.encode(), text.encode()))
@@ -170,6 +186,17 @@ class Scope:
         if self.make_error is not None:
             raise self.channel.locate(self.make_error())
 
+    def give_up_adoptable(self, make_error: Callable[[], Error]) -> None:
+        """Fail the calls that have an adopter, and hand them over as if they were cancelled."""
+        for call in self.calls:
+            if call.request_id in self.adopters:
+                call.given_up = True
+                call.fail(make_error())
+
+    def is_arriving(self, request_id: int) -> bool:
+        """Whether the reply to a request has begun."""
+        return any(call.request_id == request_id and call.reply_size for call in self.calls)
+
     def end(self, make_error: Callable[[], Error]) -> None:
         """Fail the calls under way and all later ones. The first reason given stands."""
         if self.make_error is None:
@@ -180,6 +207,8 @@ class Scope:
 
 class _Call:
     """One attempt of a unary RPC, in the form that the stubs drive."""
+
+    given_up = False
 
     def __init__(
         self,
@@ -206,6 +235,14 @@ class _Call:
             self._headers = (*headers, (b"grpc-timeout", limit.encode()))
             late = DeadlineExceeded(f"no reply within {timeout:g} s")
             self._timer = loop.call_later(timeout, self.fail, late)
+
+    @property
+    def request_id(self) -> int:
+        return getattr(self._request, "request_id", 0)
+
+    @property
+    def reply_size(self) -> int:
+        return self._exchange.size
 
     def fail(self, error: Error) -> None:
         self._exchange.finish(error)
@@ -268,9 +305,11 @@ class _Call:
 
     def _is_adopted(self, connection: Connection) -> bool:
         exchange = self._exchange
-        if not exchange.done.cancelled() or exchange.size or not connection.is_open(exchange):
+        if not (self.given_up or exchange.done.cancelled()) or not connection.awaits_reply(
+            exchange
+        ):
             return False
-        adopt = self._scope.adopters.get(getattr(self._request, "request_id", 0))
+        adopt = self._scope.adopters.get(self.request_id)
         if adopt is not None:
             exchange.done = asyncio.get_running_loop().create_future()
             adopt(OpenCall(exchange.done, partial(connection.release, exchange)))
@@ -286,7 +325,7 @@ class _Call:
             address=self._scope.channel.address,
             task=self._scope.channel.task,
             number=attempt_number.get(),
-            request_id=getattr(self._request, "request_id", 0),
+            request_id=self.request_id,
             step_id=getattr(self._request, "step_id", 0),
             seconds=time.perf_counter() - self._started,
             bytes_sent=self._size,

@@ -26,7 +26,7 @@ from h2.errors import ErrorCodes
 from h2.events import Event
 from h2.exceptions import H2Error
 from h2.settings import SettingCodes
-from h2.stream import StreamClosedBy
+from h2.stream import StreamClosedBy, StreamState
 from hyperframe.frame import DataFrame, Frame, HeadersFrame, WindowUpdateFrame
 
 from tfclient._transport.framing import FrameReader, Reply, data_frame_header
@@ -337,9 +337,11 @@ class Connection(asyncio.BufferedProtocol):
 
     # The caller's side
 
-    def is_open(self, exchange: Exchange) -> bool:
+    def awaits_reply(self, exchange: Exchange) -> bool:
+        """Whether the whole request is sent, and no reply has begun."""
         stream = self._h2.streams.get(exchange.stream_id)
-        return not (stream is None or stream.closed or self._transport.is_closing())
+        is_sent = stream is not None and stream.state_machine.state is StreamState.HALF_CLOSED_LOCAL
+        return is_sent and not exchange.size and not self._transport.is_closing()
 
     async def send(
         self, exchange: Exchange, headers: Headers, pieces: Sequence[bytes | memoryview]
@@ -387,7 +389,7 @@ class Connection(asyncio.BufferedProtocol):
         """Forget an exchange, and cancel it on the peer if it is still open."""
         if self.exchanges.pop(exchange.stream_id, None) is None:
             return
-        if self.is_open(exchange):
+        if not (self._h2.streams[exchange.stream_id].closed or self._transport.is_closing()):
             self._h2.reset_stream(exchange.stream_id, ErrorCodes.CANCEL)
             self._flush_soon()
         del self._h2.streams[exchange.stream_id]

@@ -4,7 +4,7 @@ Each run is fed a fresh ticket, and files entries in the result table under keys
 
 | Key | Entry |
 |---|---|
-| ticket | From the start: a handle that is valid for exactly as long as the step runs |
+| ticket | From the start: the pulse, a handle that is valid for as long as the step runs |
 | ticket + 1 | Once all is done: the bundle of all outputs, or an empty one when streaming |
 | ticket + 2 + i | When streaming: the bundle of output i, as soon as it is ready |
 """
@@ -17,6 +17,7 @@ from dataclasses import dataclass
 
 from tfclient._graphs import schema
 from tfclient._graphs.builder import Tensor
+from tfclient._graphs.effects import Effects
 from tfclient._graphs.namespace import Namespace
 from tfclient._graphs.placement import place
 from tfclient._graphs.prune import Subgraph, TensorSpec
@@ -32,6 +33,7 @@ class Delivery(enum.Enum):
     """How outputs leave a step, besides by the result table."""
 
     REPLY = "together, in RunGraph's reply"
+    KEPT = "together, by the table alone"
     SENT = "one by one, each to a RecvTensor"
     FILED = "one by one, by the table alone"
 
@@ -42,6 +44,8 @@ class StepWiring:
 
     label: str
     ticket_key: str
+    has_pulse: bool
+    watchdog_key: str | None
     feed_keys: list[str]
     result: Bundle
     result_keys: list[str]
@@ -52,9 +56,23 @@ class StepWiring:
         return FIRST_STREAMED_SLOT + len(self.streamed)
 
 
+def _is_watched(subgraph: Subgraph) -> bool:
+    """Whether a step may wait or loop, and has no function whose error a watchdog would hide."""
+    may_linger = subgraph.effects is Effects.WRITES or subgraph.may_be_dead
+    return may_linger and not subgraph.graph_def.library.function
+
+
 def _wires(subgraph: Subgraph, site: Site, delivery: Delivery) -> Wires:
-    traits = subgraph.may_be_dead, subgraph.has_ref_variables, delivery
-    return Wires(site, subgraph.feeds, subgraph.fetches, subgraph.targets, traits)
+    traits = subgraph.may_be_dead, subgraph.has_ref_variables, subgraph.uses_rendezvous
+    return Wires(
+        site,
+        subgraph.feeds,
+        subgraph.fetches,
+        subgraph.targets,
+        traits,
+        delivery,
+        _is_watched(subgraph),
+    )
 
 
 def streamed_keys(subgraph: Subgraph, site: Site) -> list[str]:
@@ -106,16 +124,21 @@ class StepWires:
         self._ticket, ticket_key = wires.receive("ticket", DataType.DT_INT64)
         feeds = [wires.receive(f"feed{i}", feed.dtype) for i, feed in enumerate(subgraph.feeds)]
         received = [tensor for tensor, _ in feeds]
-        # A TensorArray is freed when its step ends, however it ends.
-        pulse = wires.op("TensorArrayV3", wires.constant(0, "int32"), dtype=DataType.DT_FLOAT)
-        started = wires.store(self._ticket, list(pulse.outputs), *received)
+        # A TensorArray is freed when its step ends, however it ends. But so is every other one
+        # under its step id, which a graph that sends or receives may share.
+        has_pulse = not subgraph.uses_rendezvous or delivery in (Delivery.KEPT, Delivery.FILED)
+        pulse = [self._ticket]
+        if has_pulse:
+            empty = wires.constant(0, "int32")
+            pulse = list(wires.op("TensorArrayV3", empty, dtype=DataType.DT_FLOAT).outputs)
+        started = self._started = wires.store(self._ticket, pulse, *received)
         _hold_until(started, graph_def)
         self._connect_feeds(graph_def, received)
 
         outputs = [self._output(fetch) for fetch in subgraph.fetches]
         finished = [wires.tensor(self._node(name), DataType.DT_FLOAT) for name in subgraph.targets]
         streamed = []
-        if delivery is not Delivery.REPLY:
+        if delivery in (Delivery.SENT, Delivery.FILED):
             for index, output in enumerate(outputs):
                 bundle, _, stored = self._store(FIRST_STREAMED_SLOT + index, [output], [])
                 if delivery is Delivery.SENT:
@@ -132,6 +155,8 @@ class StepWires:
         return StepWiring(
             label=wires.label,
             ticket_key=ticket_key,
+            has_pulse=has_pulse,
+            watchdog_key=self._watchdog(stored),
             feed_keys=[key for _, key in feeds],
             result=result,
             result_keys=result_keys,
@@ -176,7 +201,7 @@ class StepWires:
             outputs, dead = merges, [merge.output(1) for merge in merges]
             after = [wires.op("ControlTrigger", after=after)] if after else []
         bundle = Bundle([output.dtype for output in outputs], may_be_dead=may_be_dead)
-        key = wires.op("AddV2", self._ticket, wires.integers(slot))
+        key = wires.op("AddV2", self._ticket, wires.integers(slot), after=self._started)
         packed = bundle.pack(wires, key, outputs, dead)
         return bundle, packed, wires.store(key, [*packed, *outputs], *after)
 
@@ -189,3 +214,14 @@ class StepWires:
         settled = wires.op("ControlTrigger", after=output)
         empty = wires.op("GuaranteeConst", wires.constant([], output.dtype), after=settled)
         return wires.op("Merge", [output, empty])
+
+    def _watchdog(self, last: Tensor) -> str | None:
+        """Keep a receive pending to the end, so that CleanupGraph can cancel the step.
+
+        Nothing else can, once its call is on a connection that is gone. Feeding the returned key
+        calls the watchdog off.
+        """
+        if not _is_watched(self._subgraph):
+            return None
+        self._wires.receive("watchdog", DataType.DT_INT64)
+        return self._wires.offer("watchdog", self._ticket, last)
