@@ -78,23 +78,40 @@ async def test_nothing_grows_over_10_000_mixed_calls(make_cluster):
 
 
 async def test_no_step_runs_on_however_early_it_is_cancelled(session, monkeypatch):
-    g, table, rng = tfclient.GraphBuilder(), session._registrar.table, random.Random(0)
-    counting_loop(g, g.placeholder("limit", "int32"))
-    endless = await session.register(g, feeds=["limit"], fetches=["y"])
+    table, rng = session._registrar.table, random.Random(0)
     monkeypatch.setattr(table, "release", lambda *_, **__: None)
 
-    async def caller(durable):
+    async def caller(number):
+        g = tfclient.GraphBuilder()
+        queue = g.op("FIFOQueueV2", component_types=["int32"], name=f"queue{number}")
+        g.op("QueueDequeueV2", queue, component_types=["int32"], name="y")
+        blocked = await session.register(g, fetches=["y"])
         for _ in range(30):
             with contextlib.suppress(errors.DeadlineExceeded):
-                await endless.run({"limit": 2**31 - 1}, timeout=rng.random() / 100, durable=durable)
+                await blocked.run(timeout=rng.random() / 100, durable=number % 4 == 0)
 
     async def running():
         return [ticket for ticket in tickets if await table.is_running(ticket)]
 
-    await asyncio.gather(*(caller(number % 4 == 0) for number in range(16)))
+    await asyncio.gather(*map(caller, range(16)))
     tickets = await table.keys()
     assert len(tickets) > 100
     await eventually(running, lambda tickets: not tickets)
+
+
+async def test_steps_that_hold_every_thread_of_the_worker_can_be_cancelled(make_cluster):
+    local, g = (
+        await make_cluster(config=tfclient.ServerConfig(inter_op_threads=1)),
+        tfclient.GraphBuilder(),
+    )
+    counting_loop(g, g.placeholder("limit", "int32"))
+    async with tfclient.connect(local.address()) as worker, worker.session() as session:
+        loop = await session.register(g, feeds=["limit"], fetches=["y"])
+        for _ in range(3):
+            endless = [loop.run({"limit": 2**31 - 1}, timeout=0.2) for _ in range(2)]
+            for outcome in await asyncio.gather(*endless, return_exceptions=True):
+                assert isinstance(outcome, errors.DeadlineExceeded)
+            assert await loop.run({"limit": 3}, timeout=10) == {"y": 3}
 
 
 async def test_the_worker_keeps_no_large_result_that_the_client_has(make_cluster):

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tfclient._client.endpoint import check_id, new_id
 from tfclient._client.registration import Registration
-from tfclient._client.result_table import integer_feed, received
+from tfclient._client.result_table import integer_feed, poll_pause, received
 from tfclient._graphs.effects import Effects
 from tfclient._graphs.wiring.bundle import Bundle, Contents
 from tfclient._graphs.wiring.step import RESULT_SLOT
@@ -37,15 +37,9 @@ T = TypeVar("T")
 # these times has probably failed, and by the second is given up.
 _USUAL_START_SECONDS = 0.1
 _LONGEST_START_SECONDS = 30.0
-_LONGEST_POLL_SECONDS = 0.1
 _CANCEL_SECONDS = 0.05
 # A rerun is durable, so only a worker that keeps cancelling steps by itself gets this far.
 _MOST_RERUNS = 8
-
-
-def poll_pause(began: float) -> float:
-    """How long to wait between looks at the table, so that a result is at most an eighth late."""
-    return min((time.monotonic() - began) / 8, _LONGEST_POLL_SECONDS)
 
 
 class Execution:
@@ -203,13 +197,8 @@ class Execution:
 
     def _adopt(self, call: OpenCall) -> None:
         """A worker misses the cancellation of a step that it has not started, so wait for that."""
-
-        async def until_started() -> None:
-            began = time.monotonic()
-            while not call.over.done() and self.keys.start not in await self._table.keys():
-                await asyncio.wait([call.over], timeout=poll_pause(began))
-
-        self.cancelling = self._session.finish_before_closing(until_started())
+        starting = self._table.until_started(self.keys.start, call.over)
+        self.cancelling = self._session.finish_before_closing(starting)
         self.cancelling.add_done_callback(lambda _: call.cancel())
 
     async def _run_durably(self) -> bool:

@@ -32,6 +32,8 @@ _SWEEP_AT_KEYS = 256
 _SWEEP_AT_BYTES = 4 << 20
 _SWEEP_AFTER_SECONDS = 0.05
 _RETRY_SWEEP_SECONDS = 1.0
+_LONGEST_POLL_SECONDS = 0.1
+_STALLED_SECONDS = 0.1
 _ONCE = RetryPolicy(patience=0)
 
 Registered = tuple[str, TableGraph]
@@ -47,6 +49,11 @@ def integer_feed(key: str, value: int | Sequence[int]) -> NamedTensorProto:
 def _scalar_prefix(key: str) -> bytes:
     """All of a scalar feed's message but its content, which comes last. Each step has one."""
     return bytes(NamedTensorProto(name=key, tensor=from_numpy(np.array(1, np.int64))))[:-8]
+
+
+def poll_pause(began: float) -> float:
+    """How long to wait between looks at the table, so that a result is at most an eighth late."""
+    return min((time.monotonic() - began) / 8, _LONGEST_POLL_SECONDS)
 
 
 def received(reply: RunGraphResponse, keys: Sequence[str]) -> list[NDArray[Any]]:
@@ -76,6 +83,7 @@ class ResultTable:
         self._askers: list[asyncio.Future[set[int] | Error]] = []
         self._sweeping: asyncio.Task[None] | None = None
         self._sweep_due = False
+        self._stalled = asyncio.Lock()
         self._timer: asyncio.TimerHandle | None = None
 
     async def open(self) -> None:
@@ -115,6 +123,28 @@ class ResultTable:
         if isinstance(keys := await answer, Error):
             raise copy.copy(keys)
         return keys
+
+    async def until_started(self, ticket: int, over: asyncio.Future[Any]) -> None:
+        """Wait until a step has filed its ticket, or its call is `over`.
+
+        Steps that hold all of the worker's threads keep it from answering. So while there is no
+        answer, waiters give up one at a time, the oldest and likeliest to be running first.
+        """
+
+        async def look() -> None:
+            began = time.monotonic()
+            while ticket not in await self.keys():  # noqa: ASYNC110
+                await asyncio.sleep(poll_pause(began))
+
+        async def give_up() -> None:
+            async with self._stalled:
+                await asyncio.sleep(_STALLED_SECONDS)
+
+        tasks = [start_task(look()), start_task(give_up())]
+        try:
+            await asyncio.wait([*tasks, over], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            await cancel_all(tasks)
 
     async def is_running(self, ticket: int) -> bool:
         """Whether the step that filed `ticket` is still running."""

@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 
 from tfclient._client.arguments import name_outputs, position_of
 from tfclient._client.endpoint import new_id
-from tfclient._client.execution import Execution, poll_pause
+from tfclient._client.execution import Execution
 from tfclient._client.lifetime import Resource, cancel_all, start_task
 from tfclient._client.receiving import receive
 from tfclient._client.remote import RemoteSession
+from tfclient._client.result_table import poll_pause
 from tfclient._graphs.prune import TensorSpec
 from tfclient._graphs.wiring.step import FIRST_STREAMED_SLOT
 from tfclient._values.names import RendezvousKey

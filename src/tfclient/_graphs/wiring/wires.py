@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,6 +13,11 @@ from tfclient._graphs.builder import GraphBuilder, Tensor
 from tfclient._graphs.namespace import WIRING_PREFIX
 from tfclient._values.names import RendezvousKey
 from tfclient.proto import DataType
+
+T = TypeVar("T")
+
+# A master's optimiser takes time quadratic in an entry's width, so wider ones are nested.
+_WIDEST_ENTRY = 32
 
 
 @dataclass(frozen=True)
@@ -64,12 +70,28 @@ class Wires(GraphBuilder):
         )
 
     def store(self, key: Tensor, components: list[Tensor], *after: Tensor) -> Tensor:
-        entry = self.op("OptionalFromValue", components)
-        return self.op("LookupTableInsertV2", self.table, key, entry, after=after)
+        return self.op("LookupTableInsertV2", self.table, key, self._wrap(components), after=after)
 
     def load(self, key: Tensor, dtypes: list[DataType]) -> list[Tensor]:
         entry = self.op("LookupTableFindV2", self.table, key, self.op("OptionalNone"))
+        return self._unwrap(entry, dtypes)
+
+    def _wrap(self, components: list[Tensor]) -> Tensor:
+        if len(components) > _WIDEST_ENTRY:
+            return self._wrap([self._wrap(group) for group in _groups(components)])
+        return self.op("OptionalFromValue", components)
+
+    def _unwrap(self, entry: Tensor, dtypes: list[DataType]) -> list[Tensor]:
+        if len(dtypes) > _WIDEST_ENTRY:
+            groups = _groups(dtypes)
+            parts = zip(
+                self._unwrap(entry, [DataType.DT_VARIANT] * len(groups)), groups, strict=True
+            )
+            return [tensor for part, group in parts for tensor in self._unwrap(part, group)]
         shapes = [None] * len(dtypes)
-        return list(
-            self.op("OptionalGetValue", entry, output_types=dtypes, output_shapes=shapes).outputs
-        )
+        value = self.op("OptionalGetValue", entry, output_types=dtypes, output_shapes=shapes)
+        return list(value.outputs)
+
+
+def _groups(items: list[T]) -> list[list[T]]:
+    return [items[start : start + _WIDEST_ENTRY] for start in range(0, len(items), _WIDEST_ENTRY)]
