@@ -9,7 +9,7 @@ nox.needs_version = ">=2025.2.9"
 nox.options.default_venv_backend = "uv|virtualenv"
 
 PYPROJECT = nox.project.load_toml("pyproject.toml")
-PYTHONS = ["3.11", "3.12", "3.13", "3.14"]
+PYTHONS = ["3.11", "3.12", "3.13", "3.14", "3.15"]
 TENSORFLOWS = ["2.12", "2.15", "2.18", "2.20", "2.22"]
 # The one Python for which all of those have wheels.
 WORKER_PYTHON = "3.11"

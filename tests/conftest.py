@@ -6,6 +6,9 @@ from hypothesis import HealthCheck, settings
 import tfclient
 from tfclient.testing import LocalCluster
 
+# The fixtures that compare with TensorFlow in a child process of this interpreter.
+TENSORFLOW_PEERS = {"answers", "exports", "made", "root", "tensorflow_pool"}
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -19,6 +22,12 @@ settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--corpus", type=Path, help="a folder of public models with a manifest.json")
     parser.addoption("--chaos-steps", type=int, default=1500, help="steps in each chaos run")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if TENSORFLOW_PEERS.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.tensorflow_peer)
 
 
 @pytest.fixture(scope="session")

@@ -44,6 +44,7 @@ def test_the_base_install_is_typed_and_brings_no_tensorflow():
     assert not [line for line in required if line.startswith(("tensorflow", "grpcio"))]
 
 
+@pytest.mark.tensorflow_peer
 def test_it_works_beside_tensorflow_imported_in_either_order(address):
     orders = "import tfclient; tfclient.GraphBuilder()", "import tensorflow as tf"
     first, second = ("\n".join(imports) for imports in (orders, reversed(orders)))
