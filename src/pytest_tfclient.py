@@ -87,7 +87,7 @@ def pytest_runtest_makereport(
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     """Attach the end of each worker's log to a failure."""
     report = yield
-    if report.failed and (testing := sys.modules.get("tfclient.testing")):
+    if report.failed and (testing := sys.modules.get("tfclient.testing._cluster")):
         used = *getattr(item, "funcargs", {}).values(), *item.stash.get(_MADE_CLUSTERS, ())
         for cluster in dict.fromkeys(it for it in used if isinstance(it, testing.LocalCluster)):
             report.sections.extend(_log_sections(cluster))
