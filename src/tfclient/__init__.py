@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING
 
 from tfclient import errors, proto
 from tfclient._client.step import Step
-from tfclient._features.cluster import Cluster, Program
-from tfclient._features.cluster_members import TaskStatus
-from tfclient._features.cluster_session import ClusterSession
-from tfclient._features.collectives import Group
+from tfclient._features.cluster.cluster import Cluster, Program
+from tfclient._features.cluster.members import TaskStatus
+from tfclient._features.cluster.session import ClusterSession
+from tfclient._features.collectives.group import Group
 from tfclient._features.handles import Graph, Session, Worker, connect
-from tfclient._features.model import Model
-from tfclient._features.model_signature import Signature
-from tfclient._formats.profile import Profile
-from tfclient._formats.profile_table import NodeProfile, OpProfile
-from tfclient._formats.saved_model import read_signatures, read_tags
-from tfclient._formats.saved_model_signatures import SignatureSpec
+from tfclient._features.model.model import Model
+from tfclient._features.model.signature import Signature
+from tfclient._formats.profile.profile import Profile
+from tfclient._formats.profile.table import NodeProfile, OpProfile
+from tfclient._formats.saved_model.meta_graph import read_signatures, read_tags
+from tfclient._formats.saved_model.signatures import SignatureSpec
 from tfclient._graphs.builder import GraphBuilder, Tensor, Variable
 from tfclient._graphs.prune import TensorSpec
 from tfclient._transport.channel import Attempt

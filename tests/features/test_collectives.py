@@ -12,7 +12,7 @@ from support.client_graphs import eventually, is_step
 
 import tfclient
 from tfclient import GraphBuilder, RetryPolicy, ServerConfig, errors
-from tfclient._features.collectives import Group
+from tfclient._features.collectives.group import Group
 from tfclient.testing import LocalCluster
 
 REDUCTIONS = {"sum": np.sum, "product": np.prod, "min": np.min, "max": np.max}

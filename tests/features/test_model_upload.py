@@ -11,7 +11,7 @@ from support.exports import assert_matches_tensorflow
 
 import tfclient
 from tfclient import GraphBuilder, errors
-from tfclient._features import upload
+from tfclient._features.model import upload
 
 pytest_plugins = ["support.export_fixture"]
 

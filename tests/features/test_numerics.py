@@ -8,7 +8,7 @@ from support.numerics import assert_dump_agrees, floats, origins
 
 import tfclient
 from tfclient import GraphBuilder, errors
-from tfclient._features import numerics_log
+from tfclient._features.numerics import log as step_log
 from tfclient._formats.numerics_report import Finding, Health, NumericsReport
 
 load = numerics.load
@@ -253,7 +253,7 @@ async def test_a_folder_that_cannot_be_written_stops_the_step_from_running(load,
 
 
 async def test_a_full_dump_still_takes_the_origins(session, tmp_path, monkeypatch):
-    monkeypatch.setattr(numerics_log, "MOST_RUNS_DUMPED", 1)
+    monkeypatch.setattr(step_log, "MOST_RUNS_DUMPED", 1)
     graph = await session.register(chain()[0], feeds="x", fetches="y")
     assert_dump_agrees(tmp_path, await graph.check_numerics({"x": -1}, dump_dir=tmp_path))
 

@@ -6,7 +6,7 @@ from google.protobuf import text_format
 from support.client_graphs import eventually
 
 from tfclient import Cluster, GraphBuilder, RetryPolicy, errors
-from tfclient._features.program_master import session_config
+from tfclient._features.program.master import session_config
 from tfclient._graphs import schema
 from tfclient._transport import dialer
 from tfclient.proto import (

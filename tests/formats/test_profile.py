@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from support.traces import Trace
 
 from tfclient import errors
-from tfclient._formats import profile_timeline, trace
-from tfclient._formats.profile import Profile, Recording
+from tfclient._formats.profile import timeline, trace
+from tfclient._formats.profile.profile import Profile, Recording
 from tfclient._graphs import schema
 
 BEGAN = 1_700_000_000 * 10**9
@@ -92,7 +92,7 @@ def test_names_are_printed_as_text(tmp_path):
 
 
 def test_the_table_says_what_it_leaves_out(monkeypatch):
-    monkeypatch.setattr(profile_timeline, "MOST_RUNS", 20)
+    monkeypatch.setattr(timeline, "MOST_RUNS", 20)
     profile = profile_of(*((f"n{i}", "Relu", 0, i) for i in range(20)))
     assert "... and 5 more" in str(profile)
     assert "n0 " in profile.table(limit=None)

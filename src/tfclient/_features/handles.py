@@ -9,11 +9,11 @@ from functools import cached_property
 from tfclient._client.lifetime import close_all
 from tfclient._client.session import BaseSession
 from tfclient._client.worker import CONNECT_SECONDS, BaseWorker
-from tfclient._features.model import Model
-from tfclient._features.numerics import GraphNumerics
+from tfclient._features.model.model import Model
+from tfclient._features.model.upload import Progress
+from tfclient._features.numerics.methods import GraphNumerics
 from tfclient._features.profiling import GraphProfiling
-from tfclient._features.upload import Progress
-from tfclient._formats.saved_model import ModelPath, Tags
+from tfclient._formats.saved_model.meta_graph import ModelPath, Tags
 from tfclient._transport.channel import Attempt, Metadata
 from tfclient._transport.retry import RetryPolicy
 

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Self, TextIO
 import click
 
 from tfclient._formats.numerics_report import _plain
-from tfclient._formats.profile_table import _size as format_size
-from tfclient._formats.profile_table import format_seconds
+from tfclient._formats.profile.table import _size as format_size
+from tfclient._formats.profile.table import format_seconds
 
 if TYPE_CHECKING:
     from rich.console import Console

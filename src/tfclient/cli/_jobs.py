@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import click
 
 from tfclient import Cluster, Worker
-from tfclient._features.model import DEFAULT_SIGNATURE
-from tfclient._formats.saved_model import read_signatures
-from tfclient._formats.saved_model_folder import listed
+from tfclient._features.model.model import DEFAULT_SIGNATURE
+from tfclient._formats.saved_model.folder import listed
+from tfclient._formats.saved_model.meta_graph import read_signatures
 from tfclient._graphs.load import load_graph
 from tfclient._graphs.prune import prune
 from tfclient._graphs.spelling import did_you_mean, input_node, split_tensor_name

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tfclient._formats.profile_table import short_device
+from tfclient._formats.profile.table import short_device
 from tfclient.cli._display import (
     bar,
     format_seconds,
@@ -21,8 +21,8 @@ from tfclient.cli._display import (
 from tfclient.cli._options import together
 
 if TYPE_CHECKING:
-    from tfclient._formats.profile import Profile
-    from tfclient._formats.profile_table import NodeProfile, OpProfile
+    from tfclient._formats.profile.profile import Profile
+    from tfclient._formats.profile.table import NodeProfile, OpProfile
     from tfclient.debug import NumericsReport
 
 _ROOM_FOR_MEMORY = 80

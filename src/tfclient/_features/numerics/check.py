@@ -17,7 +17,7 @@ from tfclient import errors
 from tfclient._client.arguments import Feeds, Outputs
 from tfclient._client.chores import Chores
 from tfclient._client.lifetime import cancel_all, start_task
-from tfclient._features.numerics_log import StepLog
+from tfclient._features.numerics.log import StepLog
 from tfclient._formats.dump.writer import check_writable
 from tfclient._formats.numerics_report import Finding, NumericsReport, blame
 from tfclient._graphs.namespace import user_names

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 from tfclient._client.arguments import Feeds, Outputs
 from tfclient._client.lifetime import Resource, all_of, close_all
-from tfclient._features.model_files import ModelFiles, find_here, find_on_worker
-from tfclient._features.model_graphs import ModelGraphs, explained
-from tfclient._features.model_signature import Signature, Signatures
-from tfclient._features.upload import Progress, Upload
-from tfclient._formats.saved_model import ModelPath, Tags, path_text
+from tfclient._features.model.files import ModelFiles, find_here, find_on_worker
+from tfclient._features.model.graphs import ModelGraphs, explained
+from tfclient._features.model.signature import Signature, Signatures
+from tfclient._features.model.upload import Progress, Upload
+from tfclient._formats.saved_model.meta_graph import ModelPath, Tags, path_text
 from tfclient._graphs.prune import TensorSpec
 from tfclient.errors import InvalidArgument, Malformed, NotFound, Unimplemented
 from tfclient.proto import DataType

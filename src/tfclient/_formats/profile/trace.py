@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from tfclient._formats.dump.files import as_path, file_errors
-from tfclient._formats.profile_table import short_device
-from tfclient._formats.profile_timeline import Run, Timeline
+from tfclient._formats.profile.table import short_device
+from tfclient._formats.profile.timeline import Run, Timeline
 from tfclient._graphs import schema
 from tfclient._values.dtypes import dtype_name
 from tfclient.errors import InvalidArgument

@@ -15,10 +15,10 @@ from numpy.typing import ArrayLike, NDArray
 from tfclient._client.endpoint import SETUP_SECONDS
 from tfclient._client.lifetime import Resource, all_of, close_all
 from tfclient._client.worker import BaseWorker
-from tfclient._features.collective_faults import watched
-from tfclient._features.collective_leader import LEADER_ADVICE, find_leader
-from tfclient._features.collective_member import Instance, Member
-from tfclient._features.collective_steps import SharedSteps
+from tfclient._features.collectives.faults import watched
+from tfclient._features.collectives.leader import LEADER_ADVICE, find_leader
+from tfclient._features.collectives.member import Instance, Member
+from tfclient._features.collectives.steps import SharedSteps
 from tfclient._graphs.collectives import BROADCAST, GATHER, MERGE_OPS, Operation, Roster
 from tfclient._values.dtypes import datatype_of, dtype_name, numpy_dtype
 from tfclient._values.tensors import check_size, refuse_masked

@@ -9,8 +9,8 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import TypeAlias
 
-from tfclient._formats.saved_model_folder import INDEX, VARIABLES, LocalFolder
-from tfclient._formats.saved_model_signatures import (
+from tfclient._formats.saved_model.folder import INDEX, VARIABLES, LocalFolder
+from tfclient._formats.saved_model.signatures import (
     SignatureSpec,
     init_signature_targets,
     signatures_of,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from tfclient._features.cluster_members import Member
+from tfclient._features.cluster.members import Member
 from tfclient._graphs import ops, schema
 from tfclient._values.names import DeviceName
 from tfclient.errors import InvalidArgument

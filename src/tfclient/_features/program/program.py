@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from tfclient._client.arguments import Feeds, Outputs, encode_feeds, name_outputs
 from tfclient._client.lifetime import CLOSE_SECONDS, Resource, all_of, within
 from tfclient._client.registration import Registration
-from tfclient._features import program_placement as placement
-from tfclient._features.cluster_members import Member, wait_for
-from tfclient._features.program_master import MasterExecution, MasterSession
-from tfclient._features.program_watch import Watch
-from tfclient._features.program_wiring import wire_master_step
+from tfclient._features.cluster.members import Member, wait_for
+from tfclient._features.program import placement
+from tfclient._features.program.master import MasterExecution, MasterSession
+from tfclient._features.program.watch import Watch
+from tfclient._features.program.wiring import wire_master_step
 from tfclient._graphs import schema
 from tfclient._graphs.effects import Effects
 from tfclient._graphs.load import GraphSource, load_graph

@@ -19,8 +19,8 @@ from tfclient._client.lifetime import all_of, start_task
 from tfclient._client.registration import Registration
 from tfclient._client.remote import RemoteSession
 from tfclient._client.result_table import ResultTable
-from tfclient._features.cluster_members import Member
-from tfclient._features.program_wiring import table_graph
+from tfclient._features.cluster.members import Member
+from tfclient._features.program.wiring import table_graph
 from tfclient._graphs import schema
 from tfclient._graphs.experimental import refuse_ignored
 from tfclient._graphs.wiring.wires import Site

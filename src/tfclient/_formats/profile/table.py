@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from tfclient._formats.profile_timeline import Run, Timeline
+from tfclient._formats.profile.timeline import Run, Timeline
 
 _NAME_WIDTH = 60
 

@@ -10,7 +10,7 @@ from functools import partial
 from tfclient._client.chores import Chores
 from tfclient._client.endpoint import new_id
 from tfclient._client.lifetime import all_of
-from tfclient._features.collective_member import Member
+from tfclient._features.collectives.member import Member
 
 # The worker frees a step's own resources just after it replies, so an id rests before reuse.
 _RESTING_IDS = 8

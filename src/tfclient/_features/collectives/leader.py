@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from tfclient._client.lifetime import all_of, cancel_all, start_task
-from tfclient._features.collective_member import Member
+from tfclient._features.collectives.member import Member
 from tfclient.errors import ConnectionFailed, FailedPrecondition
 
 LEADER_ADVICE = "start every task with the same ServerConfig(collective_group_leader=...)"

@@ -17,8 +17,8 @@ from tfclient._client.graph import BaseGraph
 from tfclient._client.lifetime import Resource, all_of, cancel_all, start_task
 from tfclient._client.session import BaseSession
 from tfclient._client.worker import BaseWorker
-from tfclient._features import upload_graphs
-from tfclient._formats.saved_model_folder import INDEX, reading, shard_suffixes
+from tfclient._features.model import upload_graphs
+from tfclient._formats.saved_model.folder import INDEX, reading, shard_suffixes
 from tfclient._graphs.builder import GraphBuilder
 from tfclient.errors import FailedPrecondition, WorkerRestarted
 

@@ -7,7 +7,7 @@ import secrets
 from collections.abc import Callable, Iterator, Sequence
 
 from tfclient._client.lifetime import Resource, all_of, close_all
-from tfclient._features.cluster_members import Member, TaskStatus, wait_for
+from tfclient._features.cluster.members import Member, TaskStatus, wait_for
 from tfclient._features.handles import Session
 from tfclient._values.cluster_spec import Task, cluster_def
 from tfclient.errors import FailedPrecondition, InvalidArgument, NotFound

@@ -10,14 +10,14 @@ from typing import Any, Self, TypeGuard
 
 from tfclient._client.endpoint import SETUP_SECONDS
 from tfclient._client.lifetime import CLOSE_SECONDS, Resource, all_of, close_all
-from tfclient._features.cluster_members import Member, TaskStatus, wait_for
-from tfclient._features.cluster_session import ClusterSession
-from tfclient._features.collectives import Group
+from tfclient._features.cluster.members import Member, TaskStatus, wait_for
+from tfclient._features.cluster.session import ClusterSession
+from tfclient._features.collectives.group import Group
 from tfclient._features.handles import Worker
-from tfclient._features.numerics import ProgramNumerics
+from tfclient._features.numerics.methods import ProgramNumerics
 from tfclient._features.profiling import ProgramProfiling
-from tfclient._features.program import LoadOptions
-from tfclient._features.program_master import session_config
+from tfclient._features.program.master import session_config
+from tfclient._features.program.program import LoadOptions
 from tfclient._graphs.load import GraphSource
 from tfclient._transport.address import Address
 from tfclient._transport.channel import Attempt, Metadata

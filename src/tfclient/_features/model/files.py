@@ -10,9 +10,8 @@ from typing import Any
 
 from tfclient._client.graph import BaseGraph
 from tfclient._client.session import BaseSession
-from tfclient._features.upload import Asset, LocalFile
-from tfclient._formats.saved_model import MetaGraph, Tags
-from tfclient._formats.saved_model_folder import (
+from tfclient._features.model.upload import Asset, LocalFile
+from tfclient._formats.saved_model.folder import (
     GRAPH_FILES,
     VARIABLES,
     LocalFolder,
@@ -21,6 +20,7 @@ from tfclient._formats.saved_model_folder import (
     graph_file,
     refuse_keras_file,
 )
+from tfclient._formats.saved_model.meta_graph import MetaGraph, Tags
 from tfclient._graphs.builder import GraphBuilder
 from tfclient.errors import NotFound
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from numpy.typing import NDArray
 
-from tfclient._formats.profile_graphs import users_cost_graph, users_partition_graph
-from tfclient._formats.profile_table import (
+from tfclient._formats.profile.graphs import users_cost_graph, users_partition_graph
+from tfclient._formats.profile.table import (
     NodeProfile,
     OpProfile,
     by_node,
@@ -18,8 +18,8 @@ from tfclient._formats.profile_table import (
     format_seconds,
     render,
 )
-from tfclient._formats.profile_timeline import MOST_RUNS, Timeline, read_timeline
-from tfclient._formats.trace import write_trace
+from tfclient._formats.profile.timeline import MOST_RUNS, Timeline, read_timeline
+from tfclient._formats.profile.trace import write_trace
 from tfclient._graphs import schema
 from tfclient.errors import DataLoss, FailedPrecondition, Malformed, TooLarge
 from tfclient.proto import CostGraphDef, DecodeError, GraphDef, Message

@@ -16,8 +16,8 @@ from tfclient._client.arguments import Feeds, Outputs
 from tfclient._client.graph import BaseGraph
 from tfclient._client.lifetime import all_of, close_all
 from tfclient._client.registrar import RegisterOptions
-from tfclient._features.numerics_check import Checker, ProbedCopy
-from tfclient._features.program import BaseProgram
+from tfclient._features.numerics.check import Checker, ProbedCopy
+from tfclient._features.program.program import BaseProgram
 from tfclient._formats.numerics_report import NumericsReport, Patterns, finding_filter
 from tfclient._graphs import schema
 from tfclient._graphs.placement import place

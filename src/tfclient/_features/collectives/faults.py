@@ -9,7 +9,7 @@ from numbers import Real
 from typing import TypeVar
 
 from tfclient._client.lifetime import start_task, within
-from tfclient._features.collective_member import Member
+from tfclient._features.collectives.member import Member
 from tfclient.errors import (
     ConnectionFailed,
     DeadlineExceeded,

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
 from tfclient._client.lifetime import all_of, cancel_all, start_task
-from tfclient._features.cluster_members import Member
+from tfclient._features.cluster.members import Member
 from tfclient.errors import (
     Aborted,
     Cancelled,

@@ -1,0 +1,1 @@
+"""Several servers, addressed by job and index."""

@@ -1,0 +1,1 @@
+"""Groups of workers that reduce, gather and broadcast."""

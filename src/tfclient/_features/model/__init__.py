@@ -1,0 +1,1 @@
+"""Uploading, loading and calling SavedModels."""

@@ -1,0 +1,1 @@
+"""Graphs that TensorFlow's master runs across a cluster."""

@@ -1,0 +1,1 @@
+"""A profiled step's recording, as tables, graphs and a trace."""

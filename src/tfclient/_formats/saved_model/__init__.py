@@ -1,0 +1,1 @@
+"""Reading a SavedModel's folder, graph and signatures."""
