@@ -158,8 +158,8 @@ class Dump:
             exclude_op_types: Leave out those that match.
 
         Raises:
-            FailedPrecondition: The dump holds no health data, or holds bad values whose origin
-                TensorFlow's circular buffer dropped.
+            NoHealthData: The dump's mode, or its lack of floating-point tensors, cannot tell.
+            FailedPrecondition: TensorFlow's circular buffer dropped the origin of a bad value.
             Malformed: A checksum is wrong. The message has the file and the offset.
         """
         keep = finding_filter(names, exclude_names, op_types, exclude_op_types)

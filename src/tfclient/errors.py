@@ -12,6 +12,7 @@ Error
 │   │   └── TooLarge
 │   ├── FailedPrecondition
 │   │   ├── Closed
+│   │   ├── NoHealthData
 │   │   └── WorkerPoisoned
 │   ├── DataLoss
 │   │   └── Malformed
@@ -218,6 +219,10 @@ class TooLarge(ResourceExhausted, ValueError):
 
 class Closed(FailedPrecondition):
     """The connection, session, graph or step was used after it was closed."""
+
+
+class NoHealthData(FailedPrecondition):
+    """A dump records nothing that could tell whether there was a NaN or an infinity."""
 
 
 class WorkerPoisoned(FailedPrecondition):

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from functools import partial
 from pathlib import Path
+from unittest.mock import Mock
 
 import psutil
 import pytest
@@ -97,6 +98,14 @@ def test_cluster_up_returns_its_commands_code(cli, quick_workers, ending, code):
     assert result.output == ""
     assert len(json.loads(Path("config").read_text())["cluster"]["ps"]) == 2
     cli("status", "--cluster", "config", code=3)
+
+
+@pytest.mark.parametrize(("options", "caches"), [([], True), (["--stock"], False)])
+def test_stock_workers_have_no_response_cache(cli, tf_launcher, monkeypatch, options, caches):
+    spy = Mock(wraps=partial(testing.LocalCluster, launcher=tf_launcher))
+    monkeypatch.setattr(testing, "LocalCluster", spy)
+    cli("cluster", "up", *options, "--", "true")
+    assert spy.call_args.kwargs["response_cache"] is caches
 
 
 def test_cluster_up_refuses_before_starting(cli):

@@ -7,12 +7,31 @@ import numpy as np
 import pytest
 from google.protobuf import text_format
 from support import dumps
-from support.export_by_hand import write_model
+from support.export_by_hand import asset_reader, write_model
 
 from tfclient import GraphBuilder
 from tfclient.testing import LocalCluster
 
 HOSTILE = "[bold]:smile:\x1b]0;title\x07\x9b\né"
+COMPILED_LOGARITHM = """
+node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }
+node {
+  name: "y" op: "PartitionedCall" input: "x"
+  attr { key: "Tin" value { list { type: DT_FLOAT } } }
+  attr { key: "Tout" value { list { type: DT_FLOAT } } }
+  attr { key: "f" value { func { name: "logarithm" } } }
+  attr { key: "_XlaMustCompile" value { b: true } }
+}
+library { function {
+  signature {
+    name: "logarithm"
+    input_arg { name: "x" type: DT_FLOAT }
+    output_arg { name: "y" type: DT_FLOAT }
+  }
+  node_def { name: "log" op: "Log" input: "x" attr { key: "T" value { type: DT_FLOAT } } }
+  ret { key: "y" value: "log:y:0" }
+} }
+"""
 
 
 def values(result):
@@ -92,6 +111,24 @@ def test_run_a_saved_model(cli, address, model):
     cli(*command, "--fetch", "x", code=2)
 
 
+def test_dtype_names_the_output_of_an_unknown_op(cli, address):
+    Path("custom.pbtxt").write_text('node { name: "c" op: "Custom" }')
+    command = "run", "custom.pbtxt", "-a", address, "-i", "c=9", "--fetch", "c", "--json"
+    assert "--dtype" in cli(*command, code=1).stderr
+    given = json.loads(cli(*command, "--dtype", "c=int16").stdout)
+    assert given == {"c": {"dtype": "int16", "shape": [], "values": 9}}
+    cli(*command, "--dtype", "c", code=2)
+
+
+def test_a_link_out_of_a_model_needs_follow_symlinks(cli, address, tmp_path):
+    folder = asset_reader(tmp_path / "model", "words")
+    (tmp_path / "outside").write_text("linked")
+    (folder / "assets" / "words").symlink_to(tmp_path / "outside")
+    command = "run", folder, "-a", address, "--json"
+    assert "--follow-symlinks" in cli(*command, code=1).stderr
+    assert values(cli(*command, "--follow-symlinks"))["text"] == "linked"
+
+
 def test_run_keeps_the_outputs_beside_a_dead_one(cli, address, write_graph):
     g = GraphBuilder()
     g.op("Switch", 1.0, g.placeholder("p", "bool"), name="s")
@@ -143,6 +180,21 @@ def test_check_numerics_and_its_dump(cli, address, logarithm):
     assert dumped["devices"][0]["name"].endswith("CPU:0")
     cli("dump", "bad", "--exclude-op-type", "Log")
     cli(*command, "-i", "x=[-1]", "--name", "other/*")
+
+
+def test_no_xla_looks_inside_a_compiled_function(cli, address):
+    Path("compiled.pbtxt").write_text(COMPILED_LOGARITHM)
+    command = "check-numerics", "compiled.pbtxt", "-a", address, "-i", "x=-1", "--json"
+    for options, blamed in ([], "XlaLaunch"), (["--no-xla"], "Log"):
+        assert json.loads(cli(*command, *options, code=4).stdout)["first"]["op_type"] == blamed
+
+
+def test_json_says_which_folder_a_dump_went_to(cli, address, logarithm):
+    command = "check-numerics", logarithm, "-a", address, "-i", "x=[1]", "--json"
+    assert json.loads(cli(*command).stdout)["dump_dir"] is None
+    for folder in "dump", "dump/dump-2":
+        written = json.loads(cli(*command, "--dump-dir", "dump").stdout)["dump_dir"]
+        assert Path(written).samefile(folder)
 
 
 def test_check_numerics_reports_on_a_step_that_fails(cli, address, write_graph):

@@ -22,6 +22,14 @@ async def has_session(worker, handle):
     return True
 
 
+@pytest.mark.parametrize("timeout", ["3", float("nan")])
+async def test_a_bad_timeout_is_not_taken_for_a_tasks_failure(timeout):
+    async with Cluster(SPEC) as cluster:
+        for ask in cluster.status, cluster.wait_ready:
+            with pytest.raises(errors.InvalidArgument, match="a timeout is a number"):
+                await ask(timeout)
+
+
 async def test_tasks_are_indexed_without_connecting():
     attempts = []
     async with Cluster(SPEC, on_attempt=attempts.append) as cluster:
@@ -44,7 +52,7 @@ async def test_tasks_are_indexed_without_connecting():
 def test_tf_config_is_text_and_a_file_is_a_path():
     with pytest.raises(errors.InvalidArgument, match="JSON text, not dict"):
         Cluster.from_tf_config({"cluster": SPEC})
-    with pytest.raises(errors.InvalidArgument, match="by a path, not dict"):
+    with pytest.raises(errors.InvalidArgument, match="path of a cluster's file, got dict"):
         Cluster.from_file(SPEC)
 
 

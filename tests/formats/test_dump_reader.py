@@ -6,7 +6,7 @@ import pytest
 from support.dumps import CPU0, CPU1, file_of, full_health, graph, trace, write_events
 
 from tfclient.debug import Health, read_dump
-from tfclient.errors import FailedPrecondition, InvalidArgument, Malformed, NotFound
+from tfclient.errors import InvalidArgument, Malformed, NoHealthData, NotFound
 
 CHAIN = graph(("x", "Placeholder"), ("log", "Log", "x:0"), ("neg", "Neg", "log:0"))
 NAN = full_health(nan=1)
@@ -84,7 +84,7 @@ def test_a_summary_of_the_wrong_size_names_its_record(tmp_path):
 
 
 def test_an_empty_dump_is_not_called_finite(tmp_path):
-    with pytest.raises(FailedPrecondition, match="no health data"):
+    with pytest.raises(NoHealthData, match="no health data"):
         origins(write_events(tmp_path, CHAIN))
 
 

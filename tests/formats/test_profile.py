@@ -125,7 +125,7 @@ def test_only_a_file_is_replaced(tmp_path):
         profile.write_trace(tmp_path / "missing" / "trace.json")
     os.mkfifo(tmp_path / "pipe")
     for path in tmp_path, tmp_path / "pipe":
-        with pytest.raises(errors.InvalidArgument, match="not a file"):
+        with pytest.raises(errors.InvalidArgument, match="not a regular file"):
             profile.write_trace(path)
     (link := tmp_path / "link").symlink_to(tmp_path / "réal trace.json")
     profile.write_trace(str(link))

@@ -43,8 +43,8 @@ def test_tags(exports):
         (["inner/saved_model.pb"], "", "holds 'inner'"),
         (["saved_model.pb"], "", "no meta graph"),
         ([], "", "holds nothing"),
-        ([], "absent", "no file or folder"),
-        ([], "nul\0", "cannot read"),
+        ([], "absent", "absent': No such file"),
+        ([], "nul\0", "expected the path of a SavedModel"),
     ],
 )
 def test_says_what_it_found_instead(tmp_path, files, given, message):

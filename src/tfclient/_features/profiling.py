@@ -9,7 +9,6 @@ from functools import partial
 from tfclient._client.arguments import Feeds
 from tfclient._client.graph import BaseGraph
 from tfclient._features.program.program import BaseProgram
-from tfclient._features.program.transfers import TransferLoggingStub
 from tfclient._formats.profile.profile import Profile, Recording
 from tfclient._graphs.effects import Effects
 from tfclient._graphs.prune import Names
@@ -106,7 +105,8 @@ class ProgramProfiling(BaseProgram):
             record_partition_graphs: Record `partition_graphs`.
             report_tensor_allocations_upon_oom: Fill in `OutOfMemory.allocations`.
         """
-        master, graph_options = self._session(), self._options.config.graph_options
+        self._session()
+        graph_options = self._options.config.graph_options
         if record_costs and (graph_options is None or graph_options.build_cost_model != 1):
             raise FailedPrecondition(
                 "record_costs needs a program that was loaded with "
@@ -118,8 +118,6 @@ class ProgramProfiling(BaseProgram):
         )
         if record_timeline:
             options.trace_level = RunOptionsTraceLevel.FULL_TRACE
-        master.master_stub = stub = master.scope.stub(TransferLoggingStub)
-        stub.endpoints = [member.endpoint for member in self._members]
         stopwatch = _Stopwatch()
         step = partial(self._run, feeds, fetches, targets, options)
         outputs, metadata = await self._within(timeout, step)

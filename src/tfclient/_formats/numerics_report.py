@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from numpy.typing import NDArray
 
+from tfclient._values.text import plain
 from tfclient.errors import InvalidArgument
 
 Patterns = str | Iterable[str] | None
@@ -139,7 +140,7 @@ class Finding:
         }
         lines += [f"  {label:<11} {value}" for label, value in details.items() if value]
         lines += [f"  {'input':<11} {name}: {health}" for name, health in self.inputs.items()]
-        return _plain(lines)
+        return "\n".join(map(plain, lines))
 
 
 @dataclass(frozen=True)
@@ -165,7 +166,7 @@ class NumericsReport:
     def __str__(self) -> str:
         if self.dump_dir is None:
             return self._summary()
-        return f"{self._summary()}\n{_plain([f'The dump is in {self.dump_dir}'])}"
+        return f"{self._summary()}\nThe dump is in {plain(str(self.dump_dir))}"
 
     def _summary(self) -> str:
         if not self.findings:
@@ -177,7 +178,7 @@ class NumericsReport:
             lines.append(f"  {_headline(other)}{place}")
         if len(others) > _MAX_SHOWN:
             lines.append(f"  and {len(others) - _MAX_SHOWN:,} more")
-        return f"{first}\n{_plain(lines)}".rstrip("\n")
+        return "\n".join([str(first), *map(plain, lines)])
 
 
 class Blame:
@@ -278,10 +279,3 @@ def _headline(finding: Finding) -> str:
         return f"Variable {finding.variable or name!r} already held {health}"
     output = f"{name}:{finding.output_slot}" if finding.output_slot else name
     return f"{finding.op_type} {output!r} {'made' if finding.role == 'op' else 'gave'} {health}"
-
-
-def _plain(lines: Iterable[str]) -> str:
-    """Join lines, spelling out any control codes that names brought along."""
-    return "\n".join(
-        "".join(char if char.isprintable() else repr(char)[1:-1] for char in line) for line in lines
-    )

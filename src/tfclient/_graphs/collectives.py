@@ -78,9 +78,7 @@ class Operation(NamedTuple):
         return self.working_dtype if self.dtype in _INTEGERS else self.dtype
 
 
-def collective(
-    roster: Roster, operation: Operation, member: DeviceAttributes, *, has_input: bool
-) -> GraphBuilder:
+def collective(roster: Roster, operation: Operation, *, has_input: bool) -> GraphBuilder:
     """Gives the flat result `y` from the feeds `x` and `instance`.
 
     A member without an input, which receives a broadcast, is fed the element count as `x`.
@@ -93,7 +91,8 @@ def collective(
     keys = size, roster.key, g.op("Identity", instance, after=noted)
     if not has_input:
         shape = g.placeholder("x", "int64", (1,))
-        return _stoppable(g, g.op("CollectiveBcastRecvV2", *keys, shape, T=operation.dtype), member)
+        g.op("CollectiveBcastRecvV2", *keys, shape, T=operation.dtype, name="y")
+        return g
     x = g.op("Reshape", g.placeholder("x", operation.dtype), [-1])
     if operation.kind == BROADCAST:
         y = g.op("CollectiveBcastSendV2", x, *keys)
@@ -110,13 +109,7 @@ def collective(
             merge_op=MERGE_OPS[operation.kind],
             final_op="Div" if operation.kind == "mean" else "Id",
         )
-    return _stoppable(g, _cast(g, y, operation.result_dtype), member)
-
-
-def _stoppable(g: GraphBuilder, y: Tensor, member: DeviceAttributes) -> GraphBuilder:
-    """Name `y`, and keep a receive pending until then, through which `stopper` cancels the step."""
-    key = RendezvousKey(member.name, member.incarnation, member.name, "collective_done")
-    g.op("Identity", y, name="y", after=[g.recv(key, "int32"), g.send(0, key, after=y)])
+    g.op("Identity", _cast(g, y, operation.result_dtype), name="y")
     return g
 
 

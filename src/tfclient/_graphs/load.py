@@ -7,8 +7,9 @@ import re
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias, TypeVar
 
+from tfclient._formats.files import file_errors
 from tfclient._graphs import schema
-from tfclient.errors import InvalidArgument, Malformed, NotFound, PermissionDenied, TooLarge
+from tfclient.errors import InvalidArgument, Malformed, TooLarge
 
 
 class Serializable(Protocol):
@@ -73,27 +74,19 @@ def read_message(path: str | os.PathLike[str], cls: type[_Message]) -> _Message:
     """Read a protobuf message: as text from a .pbtxt file, and as binary from any other."""
     path = Path(path)
     message: _Message
-    try:
+    with file_errors("read", path):
         _check_size(path.stat().st_size, repr(str(path)))
-        if path.suffix.lower() == ".pbtxt":
-            message = _parse_text(path.read_text(encoding="utf-8-sig"), cls)
-        elif (message := _parse_binary(path.read_bytes(), cls)) is None:
-            raise Malformed(_parse_failure(message))
-    except (Malformed, UnicodeDecodeError) as error:
-        reason = error.message if isinstance(error, Malformed) else "it is not UTF-8 text"
-        with path.open("rb") as file:
-            known = _recognise(file.read(_HEAD_BYTES))
-        reason = f"it is {known}" if known else reason
-        raise Malformed(f"{str(path)!r} is not a {cls.__name__}: {reason}") from None
-    except TooLarge:
-        raise
-    except FileNotFoundError:
-        raise NotFound(f"there is no file {str(path)[:_HEAD_BYTES]!r}") from None
-    except PermissionError:
-        raise PermissionDenied(f"no permission to read {str(path)!r}") from None
-    except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", None) or str(error)
-        raise InvalidArgument(f"cannot read {str(path)[:_MAX_REASON]!r}: {reason}") from None
+        try:
+            if path.suffix.lower() == ".pbtxt":
+                message = _parse_text(path.read_text(encoding="utf-8-sig"), cls)
+            elif (message := _parse_binary(path.read_bytes(), cls)) is None:
+                raise Malformed(_parse_failure(message))
+        except (Malformed, UnicodeDecodeError) as error:
+            reason = error.message if isinstance(error, Malformed) else "it is not UTF-8 text"
+            with path.open("rb") as file:
+                known = _recognise(file.read(_HEAD_BYTES))
+            reason = f"it is {known}" if known else reason
+            raise Malformed(f"{str(path)!r} is not a {cls.__name__}: {reason}") from None
     return message
 
 

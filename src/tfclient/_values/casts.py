@@ -19,7 +19,7 @@ def cast(source: NDArray[Any], target: np.dtype[Any]) -> NDArray[Any]:
     with np.errstate(all="ignore"):
         if source.dtype.kind == "O":
             return _cast_objects(source, target)
-        return _cast_numbers(_widened(source), target)
+        return _cast_numbers(widened(source), target)
 
 
 def may_hide_integers(source: NDArray[Any], target: np.dtype[Any]) -> bool:
@@ -64,7 +64,7 @@ def _limits(dtype: np.dtype[Any]) -> Any:
     return ml_dtypes
 
 
-def _widened(source: NDArray[Any]) -> NDArray[Any]:
+def widened(source: NDArray[Any]) -> NDArray[Any]:
     """Returns the same numbers in one of NumPy's own dtypes."""
     dtype = source.dtype
     if is_ml(dtype):
@@ -155,7 +155,7 @@ def _python_number(item: Any) -> Any:
     if isinstance(item, int | float | complex):
         return item
     if isinstance(item, np.generic | np.ndarray) and item.ndim == 0:
-        return _widened(np.asarray(item)).item()
+        return widened(np.asarray(item)).item()
     raise not_an_element(item, "numbers")
 
 
@@ -169,6 +169,6 @@ def _cast_integers(integers: list[int], target: np.dtype[Any]) -> NDArray[Any]:
     except OverflowError:
         raise _inexact() from None
     # Python compares an int with a float exactly.
-    if _widened(result).tolist() != integers:
+    if widened(result).tolist() != integers:
         raise _inexact()
     return result

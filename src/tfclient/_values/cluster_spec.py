@@ -5,8 +5,10 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
+from tfclient._values.json_objects import unique_keys
 from tfclient.errors import InvalidArgument, Malformed
 from tfclient.proto import ClusterDef, JobDef
 
@@ -57,17 +59,10 @@ def read_spec(spec: Any) -> dict[Task, str]:
 
 def parse_json(text: str, source: str) -> Any:
     """The cluster in some JSON, which is either a TF_CONFIG or just its `cluster` part."""
-
-    def without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        found: dict[str, Any] = {}
-        for key, value in pairs:
-            if key in found:
-                raise Malformed(f"{source} has the key {key!r} twice")
-            found[key] = value
-        return found
-
     try:
-        document = json.loads(text.removeprefix("\ufeff"), object_pairs_hook=without_duplicates)
+        document = json.loads(
+            text.removeprefix("\ufeff"), object_pairs_hook=partial(unique_keys, source)
+        )
     except Malformed:
         raise
     except (ValueError, RecursionError) as error:

@@ -12,24 +12,17 @@ from typing import TYPE_CHECKING, Self, TextIO
 
 import click
 
-from tfclient._formats.numerics_report import _plain
-from tfclient._formats.profile.table import _size as format_size
-from tfclient._formats.profile.table import format_seconds
+from tfclient._values.text import format_size, plain
 
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.progress import Progress
 
-__all__ = ["format_seconds", "format_size"]
 
 _UNWRAPPED = 1_000_000
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-
-
-def plain(text: str) -> str:
-    return _plain([text])
 
 
 def show(*lines: str) -> None:

@@ -5,14 +5,16 @@ from __future__ import annotations
 import base64
 import json
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfclient._values.casts import _widened
+from tfclient._values.casts import widened
 from tfclient._values.dtypes import datatype_of, dtype_name
 from tfclient._values.feeds import coerce
+from tfclient._values.json_objects import unique_keys
 from tfclient.errors import InvalidArgument, Malformed
 from tfclient.proto import DataType
 
@@ -27,7 +29,7 @@ def describe(array: NDArray[Any]) -> dict[str, Any]:
 
 
 def to_json(array: NDArray[Any]) -> dict[str, Any]:
-    values = array if array.dtype == object else _widened(array)
+    values = array if array.dtype == object else widened(array)
     if values.dtype.kind in "Oc" or not np.isfinite(values).all():
         spelled = map(_spell, values.ravel().tolist())
         values = np.fromiter(spelled, object, values.size).reshape(values.shape)
@@ -48,14 +50,6 @@ def _spell(element: Any) -> Any:
 def parse(text: str | bytes, label: str) -> Any:
     """Read JSON, refusing what `json` would change or drop without a word."""
 
-    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        found: dict[str, Any] = {}
-        for key, value in pairs:
-            if key in found:
-                raise ValueError(f"it has the key {key!r} twice")
-            found[key] = value
-        return found
-
     def finite(digits: str) -> float:
         if math.isinf(number := float(digits)):
             raise ValueError("a number is too large for any float")
@@ -64,7 +58,9 @@ def parse(text: str | bytes, label: str) -> Any:
     if not text or text.isspace():
         raise Malformed(f"{label} is empty")
     try:
-        return json.loads(text, object_pairs_hook=unique, parse_float=finite)
+        return json.loads(text, object_pairs_hook=partial(unique_keys, label), parse_float=finite)
+    except Malformed:
+        raise
     except UnicodeDecodeError:
         raise Malformed(f"{label} is not UTF-8 text, a .npy file or a .npz file") from None
     except RecursionError:

@@ -10,7 +10,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tfclient._values.casts import _widened
+from tfclient._values.casts import widened
 from tfclient._values.tensors import check_size
 from tfclient.errors import Error, Malformed
 
@@ -23,7 +23,7 @@ _MOST_PADDING = 64 << 20
 
 def write_npy(file: IO[bytes], array: NDArray[Any]) -> None:
     """Write an array. The format has no names for the types of ml_dtypes, so they are widened."""
-    stored = _pack(array) if array.dtype == object else _widened(array)
+    stored = _pack(array) if array.dtype == object else widened(array)
     np.save(file, stored, allow_pickle=False)
 
 

@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-import errno
 import json
-import os
-import secrets
-import shutil
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,11 +12,11 @@ import click
 import numpy as np
 from numpy.typing import NDArray
 
-from tfclient._formats.dump.files import file_errors
+from tfclient._formats.files import check_writable, whole_file
 from tfclient.cli._display import format_shape, say, show, show_json, width
 from tfclient.cli._json_tensors import describe, to_json
 from tfclient.cli._numpy_files import write_npy, write_npz
-from tfclient.errors import Error, InvalidArgument
+from tfclient.errors import Error
 
 Tensors = Mapping[str, NDArray[Any]]
 
@@ -33,21 +29,6 @@ output_option = click.option(
     metavar="FILE",
     help="Save the outputs as .npz or .json, or a single one as .npy.",
 )
-
-
-def check_writable(path: Path) -> None:
-    """Try all that saving will need, so that a step does not run for nothing."""
-    target = Path(os.path.realpath(path))
-    with file_errors("write", path):
-        if target.exists() and not target.is_file():
-            raise InvalidArgument(f"cannot write {str(path)!r}: it is not a regular file")
-        if target.exists() and not os.access(target, os.W_OK):
-            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
-        partial = _beside(target)
-        try:
-            partial.write_bytes(b"\0")
-        finally:
-            partial.unlink(missing_ok=True)
 
 
 def check_output(path: Path | None, count: int) -> None:
@@ -83,20 +64,9 @@ def save(tensors: Tensors, path: Path | None) -> None:
     """Write `path`, if there is one. Should that fail after all, print the tensors instead."""
     if path is None:
         return
-    target = Path(os.path.realpath(path))
-    partial = _beside(target)
     try:
-        with file_errors("write", path):
-            try:
-                with partial.open("xb") as file:
-                    if target.exists():
-                        shutil.copymode(target, partial)
-                    _write(file, tensors, path.suffix.lower())
-                    file.flush()
-                    os.fsync(file.fileno())
-                partial.replace(target)
-            finally:
-                partial.unlink(missing_ok=True)
+        with whole_file(path) as file:
+            _write(file, tensors, path.suffix.lower())
     except Error as error:
         deliver(tensors, None, as_json=True)
         error.message += "; the outputs are on stdout instead"
@@ -111,7 +81,3 @@ def _write(file: IO[bytes], tensors: Tensors, suffix: str) -> None:
     else:
         document = {name: to_json(array) for name, array in tensors.items()}
         file.write(f"{json.dumps(document, allow_nan=False)}\n".encode())
-
-
-def _beside(target: Path) -> Path:
-    return target.parent / f".tfclient-{secrets.token_hex(8)}.partial"

@@ -9,15 +9,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tfclient._formats.profile.table import short_device
-from tfclient.cli._display import (
-    bar,
-    format_seconds,
-    format_size,
-    show,
-    show_table,
-    table_width,
-    width,
-)
+from tfclient._values.text import format_seconds, format_size
+from tfclient.cli._display import bar, show, show_table, table_width, width
 from tfclient.cli._options import together
 
 if TYPE_CHECKING:
@@ -47,7 +40,11 @@ filter_options = together(
 
 def numerics_json(report: NumericsReport) -> dict[str, Any]:
     findings = [{**dataclasses.asdict(each), "role": each.role} for each in report.findings]
-    return {"first": findings[0] if findings else None, "findings": findings}
+    return {
+        "first": findings[0] if findings else None,
+        "findings": findings,
+        "dump_dir": None if report.dump_dir is None else str(report.dump_dir),
+    }
 
 
 def show_numerics(report: NumericsReport) -> None:

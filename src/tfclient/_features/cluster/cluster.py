@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import ssl
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import Any, Self, TypeGuard
 
 from tfclient._client.endpoint import SETUP_SECONDS
@@ -18,6 +17,7 @@ from tfclient._features.numerics.methods import ProgramNumerics
 from tfclient._features.profiling import ProgramProfiling
 from tfclient._features.program.master import session_config
 from tfclient._features.program.program import LoadOptions
+from tfclient._formats.files import as_path, file_errors
 from tfclient._graphs.load import GraphSource
 from tfclient._transport.address import Address
 from tfclient._transport.channel import Attempt, Metadata
@@ -98,17 +98,13 @@ class Cluster(Resource):
             path: The file.
             **options: Those of `Cluster`.
         """
-        if not isinstance(path, str | os.PathLike):
-            raise InvalidArgument(f"a cluster's file is named by a path, not {type(path).__name__}")
-        label = repr(os.fspath(path))
-        try:
-            text = Path(path).read_text(encoding="utf-8")
-        except UnicodeDecodeError:
-            raise Malformed(f"{label} is not UTF-8 text") from None
-        except FileNotFoundError:
-            raise NotFound(f"there is no file {label}") from None
-        except OSError as error:
-            raise InvalidArgument(f"cannot read {label}: {error.strerror}") from None
+        file = as_path(path, "a cluster's file")
+        label = repr(str(file))
+        with file_errors("read", file):
+            try:
+                text = file.read_text(encoding="utf-8")
+            except UnicodeDecodeError:
+                raise Malformed(f"{label} is not UTF-8 text") from None
         spec = parse_json(text, label)
         try:
             return cls(spec, **options)

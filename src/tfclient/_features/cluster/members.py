@@ -72,13 +72,19 @@ class Member:
 
     async def status(self, timeout: float | None) -> TaskStatus:
         """Ask once, so that a dead task costs no time."""
+        try:
+            return await within(timeout, self._status, self._silent)
+        except DeadlineExceeded as error:
+            return self._failed(error)
+
+    async def _status(self) -> TaskStatus:
         began = time.perf_counter()
         try:
-            devices = await within(timeout, self._ask, self._silent)
+            devices = await self._ask()
         except Closed:
             raise
         except Error as error:
-            return TaskStatus(self.task, self.worker.address, self._restarted, error=error)
+            return self._failed(error)
         return TaskStatus(
             self.task,
             self.worker.address,
@@ -96,7 +102,7 @@ class Member:
         async def keep_asking() -> TaskStatus:
             nonlocal latest
             pause = self.endpoint.retry.initial_backoff
-            while isinstance((latest := await self.status(None)).error, Unavailable):
+            while isinstance((latest := await self._status()).error, Unavailable):
                 await asyncio.sleep(pause)
                 pause = min(2 * pause, self.endpoint.retry.max_backoff)
             return latest
@@ -104,9 +110,7 @@ class Member:
         try:
             return await within(timeout, keep_asking, self._silent)
         except DeadlineExceeded as error:
-            return latest or TaskStatus(
-                self.task, self.worker.address, self._restarted, error=error
-            )
+            return latest or self._failed(error)
 
     @property
     def incarnation(self) -> int | None:
@@ -130,6 +134,9 @@ class Member:
                 raise
         # The old connection broke, which says nothing of the task as it is now.
         return await self.endpoint.devices(_ONCE)
+
+    def _failed(self, error: Error) -> TaskStatus:
+        return TaskStatus(self.task, self.worker.address, self._restarted, error=error)
 
     def _silent(self) -> Error:
         return self.endpoint.channel.locate(DeadlineExceeded("no answer in time"), "GetStatus")

@@ -22,7 +22,6 @@ from tfclient._client.session import BaseSession
 from tfclient._client.worker import BaseWorker
 from tfclient._graphs import collectives
 from tfclient._graphs.collectives import BROADCAST, GATHER, Operation, Roster
-from tfclient._graphs.wiring.step import RESULT_SLOT
 from tfclient._transport.retry import RetryPolicy
 from tfclient._transport.status import may_be_restart
 from tfclient.errors import (
@@ -127,7 +126,7 @@ class Member:
         async with self._registering:
             if (operation, has_input) not in self._graphs:
                 self._graphs[operation, has_input] = await self.session.register(
-                    collectives.collective(roster, operation, self.device, has_input=has_input),
+                    collectives.collective(roster, operation, has_input=has_input),
                     feeds=["x", "instance"],
                     fetches=["y"],
                     collective_graph_key=roster.key,
@@ -189,9 +188,7 @@ class Member:
         step_ids, wiring = self._remote.step_ids, execution.wiring
         step_ids.disown(step_id)
         try:
-            await execution.complete()
-            slot = execution.keys.start + RESULT_SLOT
-            values, contents = await execution.read(slot, wiring.result, execution.reply)
+            values, contents = await execution.outputs()
         except OutcomeUnknown as error:
             failure = self.endpoint.channel.dialer.failure
             cause = failure.message if failure else "its connection was cut"

@@ -13,7 +13,8 @@ from tfclient._features.model.files import ModelFiles, find_here, find_on_worker
 from tfclient._features.model.graphs import ModelGraphs, explained
 from tfclient._features.model.signature import Signature, Signatures
 from tfclient._features.model.upload import Progress, Upload
-from tfclient._formats.saved_model.meta_graph import ModelPath, Tags, path_text
+from tfclient._formats.files import path_text
+from tfclient._formats.saved_model.meta_graph import ModelPath, Tags
 from tfclient._graphs.prune import TensorSpec
 from tfclient.errors import InvalidArgument, Malformed, NotFound, Unimplemented
 from tfclient.proto import DataType
@@ -49,7 +50,7 @@ class Model(Resource):
         if progress is not None and (not callable(progress) or iscoroutinefunction(progress)):
             raise InvalidArgument("progress is a plain function of the bytes done and in all")
         self._worker = worker
-        self._path = path_text(path)
+        self._path = path_text(path, "a SavedModel's folder")
         self._wanted_tags = tags
         self._uploads = upload
         self._follow_symlinks = follow_symlinks

@@ -11,12 +11,12 @@ import numpy as np
 from tfclient._client.arguments import Feeds, Outputs
 from tfclient._client.step import Step
 from tfclient._features.model.graphs import ModelGraphs, explained
-from tfclient._formats.saved_model.folder import listed
 from tfclient._formats.saved_model.signatures import SignatureSpec
 from tfclient._graphs.prune import Subgraph, TensorSpec
 from tfclient._graphs.spelling import did_you_mean, split_tensor_name
 from tfclient._values.feeds import coerce
 from tfclient._values.tensors import to_numpy
+from tfclient._values.text import listed
 from tfclient.errors import InvalidArgument, NotFound
 
 if TYPE_CHECKING:

@@ -18,7 +18,8 @@ from tfclient._client.lifetime import Resource, all_of, cancel_all, start_task
 from tfclient._client.session import BaseSession
 from tfclient._client.worker import BaseWorker
 from tfclient._features.model import upload_graphs
-from tfclient._formats.saved_model.folder import INDEX, reading, shard_suffixes
+from tfclient._formats.files import file_errors
+from tfclient._formats.saved_model.folder import INDEX, shard_suffixes
 from tfclient._graphs.builder import GraphBuilder
 from tfclient.errors import FailedPrecondition, WorkerRestarted
 
@@ -38,12 +39,12 @@ class LocalFile:
 
     @classmethod
     def at(cls, path: Path) -> LocalFile:
-        with reading(path):
+        with file_errors("read", path):
             status = path.stat()
         return cls(path, status.st_size, status.st_mtime_ns)
 
     def read(self, start: int) -> bytes:
-        with reading(self.path), self.path.open("rb") as file:
+        with file_errors("read", self.path), self.path.open("rb") as file:
             file.seek(start)
             part = file.read(min(PART_BYTES, self.size - start))
         if LocalFile.at(self.path) != self:
@@ -67,7 +68,7 @@ class Asset:
     @classmethod
     def at(cls, path: Path, name: str) -> Asset:
         file = LocalFile.at(path)
-        with reading(path), path.open("rb") as contents:
+        with file_errors("read", path), path.open("rb") as contents:
             digest = hashlib.file_digest(contents, "sha256").hexdigest()
         # Some ops tell a format by its extension.
         extension = "".join(re.findall(r"\.[A-Za-z0-9]+\Z", name))

@@ -20,6 +20,7 @@ from tfclient._client.registration import Registration
 from tfclient._client.remote import RemoteSession
 from tfclient._client.result_table import ResultTable
 from tfclient._features.cluster.members import Member
+from tfclient._features.program.transfers import transfers_logged
 from tfclient._features.program.wiring import table_graph
 from tfclient._graphs import schema
 from tfclient._graphs.experimental import refuse_ignored
@@ -53,7 +54,9 @@ from tfclient.proto import (
     RunGraphResponse,
     RunMetadata,
     RunOptions,
+    RunOptionsTraceLevel,
     RunStepRequest,
+    RunStepResponse,
     TensorProto,
     encoded,
 )
@@ -98,7 +101,7 @@ class MasterSession(RemoteSession):
         super().__init__(master.endpoint, master.worker._mailboxes, request)
         self.site = site
         self.table = ResultTable(self)
-        self.master_stub = self.scope.stub(MasterServiceStub)
+        self._master_stub = self.scope.stub(MasterServiceStub)
         self.steps: dict[int, MasterExecution] = {}
         self._members = members
         self._versions = versions
@@ -140,7 +143,7 @@ class MasterSession(RemoteSession):
     async def check_peers(self) -> None:
         """Make sure that the master has found the very servers that the client has."""
         request = ListDevicesRequest(self.handle)
-        reply = await self.endpoint.call(self.master_stub.list_devices, request)
+        reply = await self.endpoint.call(self._master_stub.list_devices, request)
         found = {(each.name, each.incarnation) for each in reply.local_device + reply.remote_device}
         for member in self._members:
             cpu = member.endpoint.cpu
@@ -177,7 +180,7 @@ class MasterSession(RemoteSession):
             request_id=request.request_id,
         )
         try:
-            reply = await self.master_stub.run_step(run)
+            reply = await self._run_step(run)
         except Internal as error:
             if _OVERSIZED not in error.message:
                 raise
@@ -205,6 +208,13 @@ class MasterSession(RemoteSession):
         finally:
             await closing
 
+    async def _run_step(self, request: RunStepRequest) -> RunStepResponse:
+        options = request.options
+        if options is None or options.trace_level != RunOptionsTraceLevel.FULL_TRACE:
+            return await self._master_stub.run_step(request)
+        async with transfers_logged([member.endpoint for member in self._members]):
+            return await self._master_stub.run_step(request)
+
     async def _settle(self, graph: bytes) -> None:
         """Send an extension until it is known whether the master took it.
 
@@ -213,7 +223,7 @@ class MasterSession(RemoteSession):
         self._unsettled = graph
         request = ExtendSessionRequest(self.handle, encoded(GraphDef, graph), len(self._extensions))
         try:
-            await self.endpoint.call(self.master_stub.extend_session, request)
+            await self.endpoint.call(self._master_stub.extend_session, request)
         except ConnectionFailed:
             raise
         except StatusError as error:

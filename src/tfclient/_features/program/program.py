@@ -20,7 +20,7 @@ from tfclient._graphs import schema
 from tfclient._graphs.effects import Effects
 from tfclient._graphs.load import GraphSource, load_graph
 from tfclient._graphs.prune import Names, TensorSpec, as_names, prune
-from tfclient._graphs.wiring.step import RESULT_SLOT, Delivery
+from tfclient._graphs.wiring.step import Delivery
 from tfclient._values.cluster_spec import Task
 from tfclient.errors import DeadlineExceeded, FailedPrecondition, InvalidArgument
 from tfclient.proto import ConfigProto, RunMetadata, RunOptions
@@ -125,9 +125,7 @@ class BaseProgram(Resource):
         async def step() -> tuple[Outputs, RunMetadata | None]:
             execution = MasterExecution(plan.registration, tensors, plan.targets, options)
             try:
-                await execution.complete()
-                key, bundle = execution.keys.start + RESULT_SLOT, execution.wiring.result
-                values, contents = await execution.read(key, bundle, execution.reply)
+                values, contents = await execution.outputs()
             finally:
                 execution.finish()
             return name_outputs(plan.fetches, values, contents), execution.metadata

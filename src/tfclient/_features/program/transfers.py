@@ -5,39 +5,19 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import Any
 
 from tfclient._client.endpoint import Endpoint
 from tfclient._client.lifetime import all_of
 from tfclient.errors import Error
-from tfclient.proto import (
-    LoggingRequest,
-    MasterServiceStub,
-    RunOptionsTraceLevel,
-    RunStepRequest,
-    RunStepResponse,
-)
+from tfclient.proto import LoggingRequest
 
 _ENABLE_SECONDS = 1.0
 # Ours, the master's, one more on the master's own task, and one for sessions that closed meanwhile.
 _DISABLES_AFTER_FAILURE = 4
 
 
-class TransferLoggingStub(MasterServiceStub):
-    """The generated stub, with the RPC logs of `endpoints` switched on around a traced step."""
-
-    endpoints: Sequence[Endpoint] = ()
-
-    async def run_step(self, message: RunStepRequest, **call: Any) -> RunStepResponse:
-        options = message.options
-        if options is None or options.trace_level != RunOptionsTraceLevel.FULL_TRACE:
-            return await super().run_step(message, **call)
-        async with _transfers_logged(self.endpoints):
-            return await super().run_step(message, **call)
-
-
 @asynccontextmanager
-async def _transfers_logged(endpoints: Sequence[Endpoint]) -> AsyncIterator[None]:
+async def transfers_logged(endpoints: Sequence[Endpoint]) -> AsyncIterator[None]:
     """Have tasks log their transfers from the start of the block to its end.
 
     A master asks for this itself, but it starts the step without waiting for an answer, so early

@@ -12,14 +12,15 @@ from tfclient._formats.dump.model import DumpedGraph
 from tfclient._formats.dump.summaries import HEALTH_MODES, mode_name
 from tfclient._formats.dump.suspects import ARGUMENTS, INF, NAN, ExecutionScan, TraceScan, kinds_in
 from tfclient._formats.numerics_report import Blame, Finding
-from tfclient.errors import FailedPrecondition
+from tfclient.errors import FailedPrecondition, NoHealthData
 
 
 def find_origins(file_sets: Sequence[FileSet], graphs: Mapping[str, DumpedGraph]) -> list[Finding]:
     """Returns the origins of a dump's NaNs and infinities, in the order of `blame`.
 
     Raises:
-        FailedPrecondition: The dump has no health data, or has bad values but not their origin.
+        NoHealthData: The dump cannot tell.
+        FailedPrecondition: It has bad values, but not their origin.
     """
     traces = TraceScan(graphs, in_time_order(each.events(files.TRACES) for each in file_sets))
     executions = [ExecutionScan(each) for each in file_sets]
@@ -65,13 +66,11 @@ def _worst(finding: Finding) -> int:
     return kinds_in(finding.health) & NAN or INF
 
 
-def _no_health(modes: set[int]) -> FailedPrecondition:
+def _no_health(modes: set[int]) -> NoHealthData:
     if not modes or modes & HEALTH_MODES:
-        return FailedPrecondition(
-            "the dump holds no health data: it records no floating-point tensor"
-        )
+        return NoHealthData("the dump holds no health data: it records no floating-point tensor")
     names = ", ".join(map(mode_name, sorted(modes)))
-    return FailedPrecondition(
+    return NoHealthData(
         f"the dump holds no health data, because its mode is {names}; "
         'record it with tensor_debug_mode="FULL_HEALTH"'
     )

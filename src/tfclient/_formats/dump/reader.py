@@ -6,13 +6,14 @@ from pathlib import Path
 
 from tfclient._formats.dump import files
 from tfclient._formats.dump.file_set import FileSet, read_metadata
+from tfclient._formats.files import as_path, file_errors
 from tfclient.errors import InvalidArgument, NotFound
 
 
 def open_file_sets(path: str | os.PathLike[str]) -> tuple[Path, list[FileSet]]:
     """Returns the folder and each host's file set, oldest first, for a folder or a file in it."""
-    given = files.as_path(path).absolute()
-    with files.file_errors("read", given):
+    given = as_path(path, "a dump's folder").absolute()
+    with file_errors("read", given):
         is_member = given.is_file() and given.name.startswith(files.PREFIX)
         folder = given.parent if is_member else given
         found = sorted(each for each in folder.iterdir() if files.is_metadata(each))

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from tfclient._formats.dump.files import file_errors
+from tfclient._formats.files import file_errors
 from tfclient._values.tensors import MAX_MESSAGE_BYTES
 from tfclient.errors import Malformed, TooLarge
 

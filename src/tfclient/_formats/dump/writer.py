@@ -25,6 +25,7 @@ from typing import Any, NamedTuple
 
 from tfclient._formats.dump import files
 from tfclient._formats.dump.records import frame
+from tfclient._formats.files import as_path, file_errors
 from tfclient._graphs import schema
 from tfclient.proto import DataType, TensorDebugMode
 
@@ -85,8 +86,8 @@ class TraceRecord(NamedTuple):
 
 def check_writable(folder: str | os.PathLike[str]) -> Path:
     """Creates the folder if need be, proves that it takes files, and returns its absolute path."""
-    path = files.as_path(folder)
-    with files.file_errors("write a dump to", path):
+    path = as_path(folder, "a dump's folder")
+    with file_errors("write a dump to", path):
         path.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=path).close()
         return path.absolute()
@@ -131,7 +132,7 @@ def write_dump(
         files.METADATA: [{"debug_metadata": metadata}],
     }
     stem = f"{files.PREFIX}{int(now):010d}.{socket.gethostname()}"
-    with files.file_errors("write a dump to", root), _claim(root) as staging:
+    with file_errors("write a dump to", root), _claim(root) as staging:
         for suffix, events in contents.items():
             with (staging / (stem + suffix)).open("xb") as file:
                 for fields in events:

@@ -15,12 +15,12 @@ from tfclient._formats.profile.table import (
     OpProfile,
     by_node,
     by_op,
-    format_seconds,
     render,
 )
 from tfclient._formats.profile.timeline import MOST_RUNS, Timeline, read_timeline
 from tfclient._formats.profile.trace import write_trace
 from tfclient._graphs import schema
+from tfclient._values.text import format_seconds
 from tfclient.errors import DataLoss, FailedPrecondition, Malformed, TooLarge
 from tfclient.proto import CostGraphDef, DecodeError, GraphDef, Message
 

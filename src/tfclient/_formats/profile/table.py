@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from tfclient._formats.profile.timeline import Run, Timeline
+from tfclient._values.text import format_seconds, format_size, plain
 
 _NAME_WIDTH = 60
 
@@ -89,15 +90,15 @@ def render(nodes: Sequence[NodeProfile], op_types: Sequence[OpProfile], limit: i
 
     def cost_cells(row: NodeProfile | OpProfile) -> tuple[str, ...]:
         time = format_seconds(row.seconds), f"{row.seconds / total:.1%}"
-        return f"{row.runs:,}", *time, _size(row.allocated_bytes), _size(row.peak_bytes)
+        return f"{row.runs:,}", *time, format_size(row.allocated_bytes), format_size(row.peak_bytes)
 
     text_columns = 3 if len({node.device for node in nodes}) > 1 else 2
     node_lines = [(*("Node", "Op", "Device")[:text_columns], *costs)]
     for node in nodes[:limit]:
         texts = (node.name, node.op, short_device(node.device))[:text_columns]
-        node_lines.append((*map(_printable, texts), *cost_cells(node)))
+        node_lines.append((*map(_label, texts), *cost_cells(node)))
     op_lines: list[tuple[str, ...]] = [("Op", "Nodes", *costs)]
-    op_lines += [(_printable(op.op), f"{op.nodes:,}", *cost_cells(op)) for op in op_types[:limit]]
+    op_lines += [(_label(op.op), f"{op.nodes:,}", *cost_cells(op)) for op in op_types[:limit]]
     tables = _table(node_lines, text_columns, len(nodes)), _table(op_lines, 1, len(op_types))
     return "\n\n".join(tables)
 
@@ -106,22 +107,9 @@ def short_device(device: str) -> str:
     return device.replace("/replica:0/", "/").replace("/device:", "/")
 
 
-def format_seconds(seconds: float) -> str:
-    if seconds >= 1:
-        return f"{seconds:.2f} s"
-    return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.0f} us"
-
-
-def _size(count: int) -> str:
-    if count < 1024:
-        return f"{count} B"
-    power = min((count.bit_length() - 1) // 10, 4)
-    return f"{count / 1024**power:.1f} {'KMGT'[power - 1]}iB"
-
-
-def _printable(name: str) -> str:
+def _label(name: str) -> str:
     """Escape control codes, and keep the end of a long name, which tells layers apart."""
-    text = name.encode("unicode_escape").decode()
+    text = plain(name)
     return text if len(text) <= _NAME_WIDTH else "..." + text[3 - _NAME_WIDTH :]
 
 

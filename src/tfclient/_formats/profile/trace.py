@@ -5,20 +5,17 @@ from __future__ import annotations
 import heapq
 import json
 import os
-import secrets
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
-from tfclient._formats.dump.files import as_path, file_errors
+from tfclient._formats.files import as_path, whole_file
 from tfclient._formats.profile.table import short_device
 from tfclient._formats.profile.timeline import Run, Timeline
 from tfclient._graphs import schema
 from tfclient._values.dtypes import dtype_name
-from tfclient.errors import InvalidArgument
 
 Event = dict[str, Any]
 
@@ -27,24 +24,15 @@ _BATCH = 2000
 
 
 def write_trace(timeline: Timeline, path: str | os.PathLike[str]) -> None:
-    """Write the trace beside `path` and then move it there, so that it is whole or absent."""
-    target = Path(os.path.realpath(as_path(path, "a trace file")))
-    partial = target.parent / f".trace-{secrets.token_hex(8)}.partial"
+    """Write the trace, whole or not at all."""
     events = trace_events(timeline)
-    with file_errors("write the trace to", Path(path)):
-        if target.exists() and not target.is_file():
-            raise InvalidArgument(f"cannot write the trace to {os.fspath(path)!r}: not a file")
-        try:
-            with partial.open("x", encoding="ascii") as file:
-                file.write('{"displayTimeUnit":"ms","traceEvents":[')
-                separator = ""
-                while batch := list(islice(events, _BATCH)):
-                    file.write(separator + json.dumps(batch, separators=(",", ":"))[1:-1])
-                    separator = ",\n"
-                file.write("]}\n")
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
+    with whole_file(as_path(path, "a trace file")) as file:
+        file.write(b'{"displayTimeUnit":"ms","traceEvents":[')
+        separator = b""
+        while batch := list(islice(events, _BATCH)):
+            file.write(separator + json.dumps(batch, separators=(",", ":"))[1:-1].encode())
+            separator = b",\n"
+        file.write(b"]}\n")
 
 
 def trace_events(timeline: Timeline) -> Iterator[Event]:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from pathlib import Path, PureWindowsPath
 
+from tfclient._formats.files import file_errors
 from tfclient._graphs import schema
-from tfclient.errors import Error, InvalidArgument, Malformed, NotFound, PermissionDenied
+from tfclient._values.text import listed
+from tfclient.errors import InvalidArgument, Malformed, NotFound, PermissionDenied
 
 GRAPH_FILES = ("saved_model.pb", "saved_model.pbtxt")
 VARIABLES = "variables"
@@ -20,13 +21,6 @@ _MOST_SHARDS = 99_999
 _INDEX_MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 _KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
 _CONVERT_KERAS = "convert it with keras.models.load_model(path).export(folder)"
-
-
-def listed(names: Iterable[str], most: int = 12) -> str:
-    """Return names for a message."""
-    names = sorted(names)
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return (", ".join(map(repr, names[:most])) or "nothing") + more
 
 
 def shard_suffixes(count: int) -> list[str]:
@@ -91,29 +85,13 @@ def asset_path(name: str) -> str:
     return f"assets/{name}"
 
 
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Turn a failure to read `path` into one of tfclient's errors."""
-    try:
-        yield
-    except Error:
-        raise
-    except FileNotFoundError:
-        raise NotFound(f"there is no file or folder {str(path)!r}") from None
-    except PermissionError:
-        raise PermissionDenied(f"no permission to read {str(path)!r}") from None
-    except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise InvalidArgument(f"cannot read {str(path)!r}: {reason}") from None
-
-
 class LocalFolder:
     """A SavedModel's folder on this machine. The path of its graph file names it too."""
 
     def __init__(self, path: str, *, follow_symlinks: bool = False) -> None:
         self._follow_symlinks = follow_symlinks
         self.path = Path(os.path.expanduser(path))  # noqa: PTH111 - Path's raises for ~nobody.
-        with reading(self.path):
+        with file_errors("read", self.path):
             if not self.path.is_dir():
                 self.path.stat()
                 refuse_keras_file(path)
@@ -129,7 +107,7 @@ class LocalFolder:
 
     def variable_entries(self) -> list[str]:
         folder = self.path / VARIABLES
-        with reading(folder):
+        with file_errors("read", folder):
             return _entries(folder) if folder.is_dir() else []
 
     def checkpoint(self) -> list[Path]:
@@ -144,7 +122,7 @@ class LocalFolder:
     def file(self, relative: str) -> Path:
         """Return the real path of one of the model's own files."""
         path = self.path / relative
-        with reading(path):
+        with file_errors("read", path):
             real = _real(path)
             if not (self._follow_symlinks or self._owns(real, relative)):
                 raise PermissionDenied(
@@ -187,7 +165,7 @@ def _stated_shards(index: Path) -> int | None:
         f"{str(index)!r} is not a checkpoint's index: it is truncated, or a stand-in such as a "
         "Git LFS pointer; copy the whole export again"
     )
-    with reading(index), index.open("rb") as file:
+    with file_errors("read", index), index.open("rb") as file:
         head = file.read(256)
         file.seek(max(index.stat().st_size - len(_INDEX_MAGIC), 0))
         if file.read() != _INDEX_MAGIC:

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import TypeAlias
 
+from tfclient._formats.files import path_text
 from tfclient._formats.saved_model.folder import INDEX, VARIABLES, LocalFolder
 from tfclient._formats.saved_model.signatures import (
     SignatureSpec,
@@ -44,21 +45,17 @@ def read_signatures(path: ModelPath, *, tags: Tags = None) -> dict[str, Signatur
         NotFound: The folder holds no SavedModel, or no graph with these tags.
         Malformed: The file is damaged or of another format.
     """
-    return MetaGraph.read(LocalFolder(path_text(path)).graph_file, tags).signatures
+    return MetaGraph.read(_graph_file(path), tags).signatures
 
 
 def read_tags(path: ModelPath) -> list[frozenset[str]]:
     """Read the tags of each graph in a SavedModel."""
-    model = read_message(LocalFolder(path_text(path)).graph_file, schema.SavedModel)
+    model = read_message(_graph_file(path), schema.SavedModel)
     return [frozenset(each.meta_info_def.tags) for each in model.meta_graphs]
 
 
-def path_text(path: ModelPath) -> str:
-    """Return a caller's path as a string."""
-    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
-        given = "an empty one" if isinstance(path, str) else type(path).__name__
-        raise InvalidArgument(f"a SavedModel is named by the path of its folder, not {given}")
-    return os.fsdecode(path)
+def _graph_file(path: ModelPath) -> Path:
+    return LocalFolder(path_text(path, "a SavedModel's folder")).graph_file
 
 
 class MetaGraph:

@@ -11,6 +11,7 @@ from tfclient._graphs.attrs import read_shape
 from tfclient._graphs.prune import TensorSpec
 from tfclient._graphs.spelling import split_tensor_name
 from tfclient._values.dtypes import base_dtype, dtype_name
+from tfclient._values.text import plain
 from tfclient.proto import DataType
 
 _INIT_SIGNATURE = "__saved_model_init_op"
@@ -44,7 +45,7 @@ class SignatureSpec:
             for name, spec in self.inputs.items()
         )
         outputs = ", ".join(map(_describe, self.outputs.values()))
-        return f"{_printable(self.name)}({inputs}) -> ({outputs})"
+        return f"{plain(self.name)}({inputs}) -> ({outputs})"
 
 
 def signatures_of(meta_graph: schema.MetaGraphDef) -> dict[str, SignatureSpec]:
@@ -110,8 +111,4 @@ def _part_name(type_spec: Any, index: int) -> str:
 
 def _describe(spec: TensorSpec) -> str:
     sizes = ["..."] if spec.shape is None else ["?" if n is None else str(n) for n in spec.shape]
-    return f"{_printable(spec.name)}: {dtype_name(spec.dtype)}[{', '.join(sizes)}]"
-
-
-def _printable(name: str) -> str:
-    return name if name.isprintable() else repr(name)
+    return f"{plain(spec.name)}: {dtype_name(spec.dtype)}[{', '.join(sizes)}]"

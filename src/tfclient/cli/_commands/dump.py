@@ -11,9 +11,7 @@ import click
 from tfclient.cli import _reports
 from tfclient.cli._display import Activity, json_option, say, show, show_json
 from tfclient.cli._exits import Exit, complain
-from tfclient.errors import FailedPrecondition
-
-_NO_HEALTH = "the dump holds no health data"
+from tfclient.errors import FailedPrecondition, NoHealthData
 
 
 @click.command()
@@ -54,7 +52,7 @@ def dump(ctx: click.Context, /, folder: Path, as_json: bool, **filters: Any) -> 
     if failure is not None:
         complain(failure)
         # Otherwise it holds bad values, and only their origin is missing.
-        ctx.exit(Exit.NO_HEALTH_DATA if failure.message.startswith(_NO_HEALTH) else Exit.BAD_VALUE)
+        ctx.exit(Exit.NO_HEALTH_DATA if isinstance(failure, NoHealthData) else Exit.BAD_VALUE)
     if report.findings:
         ctx.exit(Exit.BAD_VALUE)
 

@@ -7,10 +7,11 @@ from typing import Any
 
 import click
 
+from tfclient._formats.files import check_writable
 from tfclient.cli import _reports
 from tfclient.cli._display import show_json
 from tfclient.cli._exits import Exit, complain
-from tfclient.cli._outputs import check_writable, deliver, save
+from tfclient.cli._outputs import deliver, save
 from tfclient.cli._step_request import StepRequest, step_options
 from tfclient.errors import DeadTensor, Error
 

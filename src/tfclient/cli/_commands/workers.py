@@ -12,10 +12,9 @@ from numpy.typing import NDArray
 
 from tfclient import DeviceName, RendezvousKey, Task, TaskStatus
 from tfclient._client.lifetime import all_of
+from tfclient._values.text import format_seconds, format_size
 from tfclient.cli._display import (
     Activity,
-    format_seconds,
-    format_size,
     json_option,
     say,
     show,
