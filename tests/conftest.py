@@ -36,6 +36,12 @@ def corpus(request):
 
 
 @pytest.fixture(scope="session")
+def worker_version(tf_launcher):
+    """The workers' TensorFlow, as (major, minor)."""
+    return tuple(map(int, tf_launcher.tensorflow_version().split(".")[:2]))
+
+
+@pytest.fixture(scope="session")
 def stock_cluster(tf_launcher):
     with LocalCluster(response_cache=False, launcher=tf_launcher) as cluster:
         yield cluster

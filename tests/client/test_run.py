@@ -16,7 +16,9 @@ NUMERIC = [
 
 
 @pytest.mark.parametrize("dtype", NUMERIC)
-async def test_every_dtype_comes_back_by_every_route(session, dtype):
+async def test_every_dtype_comes_back_by_every_route(session, dtype, worker_version):
+    if "int4" in dtype and worker_version < (2, 15):
+        pytest.skip("these workers have no 4-bit integers")
     graph = await echo(session, dtype)
     for shape in [(), (0, 3), (2, 3), (3, 1_000_003 if dtype != "complex128" else 70_001)]:
         x = (np.arange(np.prod(shape, dtype=int)) % 5).reshape(shape)

@@ -30,15 +30,22 @@ async def table(worker, tmp_path):
 
 
 @pytest.fixture
-async def leftovers(session):
+async def leftovers(session, worker_version):
     """A function that lists the temporary files in the worker's memory."""
     graph = GraphBuilder()
     graph.op("MatchingFiles", graph.placeholder("pattern", "string"), name="files")
+    graph.op("StringLength", graph.op("ReadFile", graph.tensor("pattern", "string")), name="size")
+    measuring = await session.register(graph, feeds="pattern", fetches="size")
     listing = await session.register(graph, feeds="pattern", fetches="files")
 
     async def files():
         found = (await listing.run({"pattern": "ram://tfclient/*.*"}))["files"]
-        return [name for name in found if b"/trash." not in name]
+        found = [name for name in found if b"/trash." not in name]
+        if worker_version > (2, 20):
+            return found
+        # Older workers can only empty the data files, down to four bytes.
+        data = [name for name in found if not name.endswith(b".index")]
+        return [name for name in data if (await measuring.run({"pattern": name}))["size"] > 4]
 
     return files
 

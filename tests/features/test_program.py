@@ -266,7 +266,9 @@ async def test_a_timeout_cancels_the_step(program):
 
 
 @pytest.mark.parametrize(("feed", "fetch"), [("size", "near"), ("far_size", "far")])
-async def test_an_output_over_the_message_limit_is_refused(program, feed, fetch):
+async def test_an_output_over_the_message_limit_is_refused(program, feed, fetch, worker_version):
+    if fetch == "far" and worker_version < (2, 22):
+        pytest.skip("older workers may abort when they send a peer over 2 GiB")
     with pytest.raises(errors.TooLarge, match="2 GiB"):
         await program.run({feed: [2**31 + 1]}, fetches=fetch)
     assert (await program.run({feed: [2]}, fetches=fetch))[fetch].tolist() == [1, 1]

@@ -48,7 +48,9 @@ async def test_kill_restart_pause_and_resume(local_cluster):
 
 
 @pytest.mark.parametrize("numa", [False, True])
-async def test_use_numa_affinity_takes_effect(make_cluster, numa):
+async def test_use_numa_affinity_takes_effect(make_cluster, numa, worker_version):
+    if worker_version <= (2, 20):
+        pytest.skip("these workers do not name their threads")
     local = await make_cluster(config=ServerConfig(use_numa_affinity=numa))
     threads = [path.read_text() for path in Path(f"/proc/{local.pid()}/task").glob("*/comm")]
     assert any("numa_0" in name for name in threads) == numa

@@ -4,6 +4,7 @@ import sys
 
 def run_suite(folder, source, *options):
     (folder / "test_theirs.py").write_text(source)
+    (folder / "pytest.ini").touch()
     command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", *options]
     return subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout
 

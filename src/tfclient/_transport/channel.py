@@ -35,6 +35,7 @@ Metadata = Mapping[str, str | bytes] | Collection[tuple[str, str | bytes]]
 Stub = TypeVar("Stub")
 AnyError = TypeVar("AnyError", bound=Error)
 
+_NO_SUCH_ROUTE = "/tfclient.Liveness/Knock"
 _log = logging.getLogger("tfclient")
 
 
@@ -85,9 +86,9 @@ class Channel:
             context.set_alpn_protocols(["h2"])
         self.address = str(address)
         self.task: str | None = None
-        self.dialer = Dialer(address, context)
         self.on_attempt = on_attempt
         self._scheme = b"https" if context else b"http"
+        self.dialer = Dialer(address, context, self._fixed_headers(_NO_SUCH_ROUTE))
         self._headers_by_route: dict[str, Headers] = {}
         self._make_metadata = metadata if callable(metadata) else None
         self._metadata = () if callable(metadata) else _metadata_headers(metadata or ())
@@ -95,15 +96,7 @@ class Channel:
     def headers(self, route: str) -> Headers:
         headers = self._headers_by_route.get(route)
         if headers is None:
-            headers = self._headers_by_route[route] = (
-                (b":method", b"POST"),
-                (b":scheme", self._scheme),
-                (b":path", route.encode()),
-                (b":authority", self.address.encode()),
-                (b"te", b"trailers"),
-                (b"content-type", b"application/grpc"),
-                *self._metadata,
-            )
+            headers = self._headers_by_route[route] = (*self._fixed_headers(route), *self._metadata)
         if self._make_metadata is None:
             return headers
         try:
@@ -112,6 +105,16 @@ class Channel:
             failure = Unauthenticated(f"the metadata function raised {type(error).__name__}")
             raise self.locate(failure) from error
         return (*headers, *_metadata_headers(metadata))
+
+    def _fixed_headers(self, route: str) -> Headers:
+        return (
+            (b":method", b"POST"),
+            (b":scheme", self._scheme),
+            (b":path", route.encode()),
+            (b":authority", self.address.encode()),
+            (b"te", b"trailers"),
+            (b"content-type", b"application/grpc"),
+        )
 
     def locate(self, error: AnyError, method: str | None = None) -> AnyError:
         """Say on `error` which worker it is about."""

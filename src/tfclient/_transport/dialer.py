@@ -8,7 +8,8 @@ import logging
 from ssl import SSLContext
 
 from tfclient._transport.address import Address
-from tfclient._transport.internals import Connection
+from tfclient._transport.framing import MESSAGE_PREFIX
+from tfclient._transport.internals import Connection, Exchange, Headers
 from tfclient._transport.status import connection_failed, from_connect_failure
 from tfclient.errors import Closed, Error
 
@@ -22,11 +23,13 @@ _log = logging.getLogger("tfclient")
 class Dialer:
     """All callers share its connection, and its attempt to make one."""
 
-    def __init__(self, address: Address, tls: SSLContext | None) -> None:
+    def __init__(self, address: Address, tls: SSLContext | None, knock: Headers) -> None:
         self.address = address
         self.current: Connection | None = None
         self.failure: Error | None = None  # why the latest attempt to connect failed
         self._tls = tls
+        self._knock_headers = knock
+        self._knocks: set[asyncio.Task[None]] = set()
         self._dialing: asyncio.Task[Connection | Error] | None = None
         self._watched: dict[Connection, asyncio.TimerHandle] = {}
         self._closed = False
@@ -54,6 +57,7 @@ class Dialer:
         for connection in list(self._watched):
             connection.abort(lambda: Closed("the connection is closed"))
             await connection.closed
+        await asyncio.gather(*self._knocks)
 
     async def _dial(self) -> Connection | Error:
         connection = None
@@ -80,6 +84,18 @@ class Dialer:
             )
         return self.failure
 
+    async def _knock(self, connection: Connection) -> None:
+        """Call a method that does not exist, which gRPC refuses however busy the worker is.
+
+        Older workers hold back the answer to a probe until they have something else to send.
+        """
+        exchange = Exchange(asyncio.get_running_loop().create_future())
+        try:
+            await connection.send(exchange, self._knock_headers, [MESSAGE_PREFIX.pack(0, 0)])
+            await exchange.done
+        finally:
+            connection.release(exchange)
+
     def _forget(self, connection: Connection) -> None:
         self._watched.pop(connection).cancel()
 
@@ -89,6 +105,10 @@ class Dialer:
             unanswered = 0
         elif unanswered < SILENT_PROBES:
             connection.probe()
+            if unanswered:
+                knock = asyncio.create_task(self._knock(connection))
+                self._knocks.add(knock)
+                knock.add_done_callback(self._knocks.discard)
             unanswered += 1
         else:
             cause = f"the worker was silent for {SILENT_PROBES * PROBE_SECONDS:g} s"

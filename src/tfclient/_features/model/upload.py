@@ -7,6 +7,7 @@ import hashlib
 import re
 import secrets
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -21,7 +22,7 @@ from tfclient._features.model import upload_graphs
 from tfclient._formats.files import file_errors
 from tfclient._formats.saved_model.folder import INDEX, shard_suffixes
 from tfclient._graphs.builder import GraphBuilder
-from tfclient.errors import FailedPrecondition, WorkerRestarted
+from tfclient.errors import DataLoss, FailedPrecondition, WorkerRestarted
 
 Progress: TypeAlias = Callable[[int, int], object]
 
@@ -119,7 +120,9 @@ class Upload(Resource):
             if self._steps:
                 await asyncio.wait(self._steps)
             for prefix, shards in self._shards_by_prefix.items():
-                await self._run(prefix, partial(upload_graphs.delete, prefix, shards), {})
+                # Up to TensorFlow 2.20 this frees the data, and then fails to remove the index.
+                with suppress(DataLoss):
+                    await self._run(prefix, partial(upload_graphs.delete, prefix, shards), {})
         except WorkerRestarted:
             pass  # The files went with the process.
         finally:
