@@ -98,17 +98,17 @@ async def stock(address: str) -> AsyncIterator[Receive]:
         yield receive
 
 
-@contextlib.contextmanager
-def tf_session(address: str, graph: Any) -> Iterator[Any]:
-    """A remote `tf.compat.v1.Session` on a copy of a graph."""
-    graph_def = tf.compat.v1.GraphDef.FromString(
-        graph if isinstance(graph, bytes) else graph.SerializeToString()
-    )
+def tf_graph(graph: Any) -> tf.Graph:
     with tf.Graph().as_default() as imported:
-        tf.import_graph_def(graph_def, name="")
+        tf.import_graph_def(tf.compat.v1.GraphDef.FromString(graph.SerializeToString()), name="")
+    return imported
+
+
+def tf_session(address: str, graph: Any) -> tf.compat.v1.Session:
+    """A remote session on a `tf.Graph`, or on a copy of one of ours."""
     config = tf.compat.v1.ConfigProto(isolate_session_state=True)
-    with tf.compat.v1.Session(f"grpc://{address}", imported, config) as session:
-        yield session
+    graph = graph if isinstance(graph, tf.Graph) else tf_graph(graph)
+    return tf.compat.v1.Session(f"grpc://{address}", graph, config)
 
 
 def tf_step(

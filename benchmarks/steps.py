@@ -88,8 +88,8 @@ async def registering(bench: Bench) -> AsyncIterator[list[Row]]:
         for nodes, target in (100, None), (10_000, 1):
             if bench.wanted(work := f"register {nodes:,} nodes and run once"):
                 case = graphs.chain(nodes)
+                peer = partial(theirs, case, peers.tf_graph(case.graph)), target
                 arguments = case, case.graph.SerializeToString()
-                peer = partial(theirs, *arguments), target
                 yield await bench.race(work, partial(ours, *arguments), {"TF": peer})
 
 

@@ -129,6 +129,25 @@ async def test_cut_in_the_middle_of_a_large_tensor(proxy, bench, direction):
     assert (fault.fired, await bench.runs()) == (1, 1)
 
 
+@pytest.mark.parametrize("durable", [False, True])
+async def test_a_very_large_feed_survives_a_loss_at_each_stage(proxy, bench, durable):
+    def sending(name):
+        return lambda request: f"/{name};".encode() in request
+
+    x = np.arange(9_000_001, dtype=np.float32)
+    faults = [
+        proxy.lose_reply("RunGraph", when=sending("rows")),
+        proxy.lose_reply("RunGraph", when=sending("words"), skip=2),
+        proxy.lose_request("RunGraph", when=sending("words"), skip=5),
+        proxy.lose_reply("RunGraph", when=lambda r: len(r) < 300 and sending("key")(r)),
+        proxy.lose_request("RunGraph", when=is_step),
+    ]
+    np.testing.assert_array_equal((await bench.counted.run({"x": x}, durable=durable))["y"], x)
+    assert [fault.fired for fault in faults] == [1] * 5
+    assert await bench.runs() == 1
+    await eventually(lambda: table_keys(bench.session), lambda keys: not keys)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "qint8", "string"])
 async def test_a_recovered_reference_variable_has_its_original_value(proxy, session, dtype):
     old, new = ([b"a", b"a"], [b"b", b"b"]) if dtype == "string" else ([1, 1], [2, 2])

@@ -6,6 +6,7 @@ from support.client_graphs import Bench, echo, eventually, filler, table_keys
 
 import tfclient
 from tfclient import GraphBuilder, errors
+from tfclient._client import staging
 from tfclient._values.dtypes import as_datatype, numpy_dtype
 
 NUMERIC = [
@@ -89,6 +90,19 @@ async def test_awkward_arrays_are_fed_by_value(session):
     big = np.arange(3_000_000, dtype=">f8").reshape(1000, -1)
     for x in big.T, big[:2, ::7]:
         np.testing.assert_array_equal((await graph.run({"x": x}))["y"], x)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "bfloat16", "float32", "complex128", "bool"])
+async def test_very_large_feeds(session, dtype):
+    numpy_type, graph = numpy_dtype(as_datatype(dtype)), await echo(session, dtype)
+    count = (staging.STAGED_BYTES // numpy_type.itemsize // 3 + 1001) * 3
+    x = np.resize(np.arange(101).astype(numpy_type), count).reshape(3, 1, -1)
+    async with graph.start({"x": x}) as step:
+        streamed = await step.recv("y")
+    for y in streamed, *[(await graph.run({"x": x}, durable=d))["y"] for d in (False, True)]:
+        assert (y.dtype, y.shape) == (x.dtype, x.shape)
+        assert np.array_equal(y.view(np.uint8), x.view(np.uint8))
+    await eventually(lambda: table_keys(session), lambda keys: not keys)
 
 
 async def test_many_tasks_share_a_graph(session):
@@ -187,11 +201,11 @@ async def test_an_output_over_the_message_limit_is_a_typed_error(session):
 
 async def test_feeds_over_the_message_limit_are_a_typed_error(session):
     g = GraphBuilder()
-    g.op("ShapeN", [g.placeholder("a", "uint8"), g.placeholder("b", "uint8")], name="y")
+    g.op("ShapeN", [g.placeholder("a", "bool"), g.placeholder("b", "bool")], name="y")
     graph = await session.register(g, feeds=["a", "b"], fetches=["y"])
-    whole = np.zeros(1 << 31, np.uint8)
+    whole = np.zeros(1 << 31, bool)
     with pytest.raises(errors.TooLarge, match="feed 'a'"):
-        await graph.run({"a": whole, "b": 0})
+        await graph.run({"a": whole, "b": False})
     with pytest.raises(errors.TooLarge, match="2 GiB"):
         await graph.run({"a": whole[: 1 << 30], "b": whole[1 << 30 :]})
 

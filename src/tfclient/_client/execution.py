@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from tfclient._client.endpoint import check_id, new_id
 from tfclient._client.registration import Registration
 from tfclient._client.result_table import integer_feed, poll_pause, received
+from tfclient._client.staging import STAGED_BYTES, StagedFeed, is_worth_staging
 from tfclient._graphs.effects import Effects
 from tfclient._graphs.wiring.bundle import Bundle, Contents
 from tfclient._graphs.wiring.step import RESULT_SLOT
@@ -53,6 +54,8 @@ class Execution:
         observed: Set this when an output is taken, so that no rerun mixes two states.
     """
 
+    _stages_feeds = True
+
     def __init__(
         self,
         registration: Registration,
@@ -65,10 +68,13 @@ class Execution:
         self._registration = registration
         self._session, self._table = registration.session, registration.table
         self.wiring = registration.wiring
-        self._feeds = [
-            NamedTensorProto(name=key, tensor=feed)
-            for key, feed in zip(self.wiring.feed_keys, feeds, strict=True)
-        ]
+        self._feeds: list[NamedTensorProto] = []
+        self._staged: list[StagedFeed] = []
+        for key, feed in zip(self.wiring.feed_keys, feeds, strict=True):
+            if is_worth_staging(feed) and self._stages_feeds and step_id is None:
+                self._staged.append(StagedFeed(self._table, key, feed))
+            else:
+                self._feeds.append(NamedTensorProto(name=key, tensor=feed))
         self._executor_opts = executor_opts
         self._retry = retry = self._session.endpoint.retry
         if durable and retry.patience:
@@ -108,19 +114,21 @@ class Execution:
         self._request.exec_opts = self._executor_opts
         self._request.is_partial = durable
 
-    def _start_over(self) -> None:
+    def _start_over(self, *, durable: bool) -> None:
         self._spent_keys += self.keys
         self._session.step_ids.discard(self.step_id, running=not self.ended)
-        self._prepare(durable=True, step_id=None)
+        self._prepare(durable, step_id=None)
 
     async def complete(self) -> None:
         """Return when the step has succeeded, with its result in `reply` or in the table."""
+        for feed in self._staged:
+            await feed.upload(self._retry)
         reruns = 0
         while not await (self._run_durably() if self.durable else self._run_attached()):
             if not self._may_rerun() or reruns == _MOST_RERUNS:
                 raise self._unknown("it was cut off while it ran")
             reruns += 1
-            self._start_over()
+            self._start_over(durable=True)
         self.succeeded = True
 
     async def outputs(self) -> tuple[list[NDArray[Any] | None], Contents]:
@@ -163,6 +171,8 @@ class Execution:
 
     def _let_go(self, clean_up: bool) -> None:
         step_ids, running = self._session.step_ids, not self.ended
+        for feed in self._staged:
+            self._table.release(feed.keys, STAGED_BYTES, running=len(feed.keys) > 1)
         self._table.release([*self.keys, *self._spent_keys], self._result_bytes, running=running)
         if self.reply is not None and self._pooled:
             step_ids.give_back(self.step_id)
@@ -175,6 +185,8 @@ class Execution:
 
     async def _run_attached(self) -> bool:
         """Run the step at most once, in one call. Returns False if a cut stopped it."""
+        if self._staged:
+            await self._persist(self._set_up)
         adopters, request_id = self._session.scope.adopters, self._request.request_id
         adopters[request_id] = self._adopt
         try:
@@ -218,11 +230,15 @@ class Execution:
         return await self._follow()
 
     async def _set_up(self) -> None:
+        """Make the calls that come before the step can start. A cut may abort its step id."""
         try:
-            await self._session.run_graph(self._request)
+            for feed in self._staged:
+                await feed.forward(self.step_id)
+            if self.durable:
+                await self._session.run_graph(self._request)
         except ConnectionFailed as failure:
-            if failure.sent:
-                self._start_over()
+            if failure.sent or self._staged:
+                self._start_over(durable=self.durable)
             raise
 
     async def _resend(self, failure: ConnectionFailed) -> RunGraphResponse | None:

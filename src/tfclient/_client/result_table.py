@@ -9,8 +9,8 @@ from __future__ import annotations
 import asyncio
 import copy
 import time
-from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache, partial
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -36,13 +36,18 @@ _LONGEST_POLL_SECONDS = 0.1
 _STALLED_SECONDS = 0.1
 _ONCE = RetryPolicy(patience=0)
 
+Integers = int | Sequence[int] | NDArray[np.int64]
 Registered = tuple[str, TableGraph]
+# A function that makes a `TableGraph`, and its arguments after the site.
+Recipe = tuple[Any, ...]
+
+_SWEEPER = (table.sweeper,)
 
 
-def integer_feed(key: str, value: int | Sequence[int]) -> NamedTensorProto:
+def integer_feed(key: str, value: Integers) -> NamedTensorProto:
     if isinstance(value, int):
         return encoded(NamedTensorProto, _scalar_prefix(key) + value.to_bytes(8, "little"))
-    return NamedTensorProto(name=key, tensor=from_numpy(np.array(value, np.int64)))
+    return NamedTensorProto(name=key, tensor=from_numpy(np.asarray(value, np.int64)))
 
 
 @lru_cache(maxsize=1024)
@@ -65,6 +70,10 @@ def received(reply: RunGraphResponse, keys: Sequence[str]) -> list[NDArray[Any]]
     return [to_numpy(tensor) for tensor in ordered]
 
 
+def _reader(bundle: Bundle, indices: Iterable[int]) -> Recipe:
+    return table.reader, (*bundle.packed_dtypes, *bundle.dtypes), tuple(indices)
+
+
 class ResultTable:
     """Hands out keys, reads entries, and sweeps away in batches those that nobody needs.
 
@@ -73,7 +82,7 @@ class ResultTable:
 
     def __init__(self, session: RemoteSession) -> None:
         self._session = session
-        self._graphs: dict[object, asyncio.Task[Registered]] = {}
+        self._graphs: dict[Recipe, asyncio.Task[Registered]] = {}
         self._next_key = 1
         self._wanted: set[int] = set()
         self._unwanted: set[int] = set()
@@ -88,7 +97,7 @@ class ResultTable:
 
     async def open(self) -> None:
         """Register the sweeper. While a session has a graph, the worker keeps its kernels."""
-        await self._sweeper()
+        await self._registered(_SWEEPER)
 
     async def aclose(self) -> None:
         if self._timer is not None:
@@ -148,9 +157,8 @@ class ResultTable:
 
     async def is_running(self, ticket: int) -> bool:
         """Whether the step that filed `ticket` is still running."""
-        pulse = await self._registered("pulse", partial(table.pulse, self._session.site))
         try:
-            await self._look(pulse, ticket)
+            await self.look((table.pulse,), [ticket])
         except NotFound:
             return False
         return True
@@ -160,12 +168,8 @@ class ResultTable:
 
         A cut during this call makes the step's sends and receives fail a second later.
         """
-        handle, sweeper = await self._sweeper()
-        request = self._session.run_request(
-            handle, step_id, [integer_feed(sweeper.feed_key, []), *feeds], sweeper.output_keys
-        )
         try:
-            await self._session.run_graph(request)
+            await self.run_under(step_id, _SWEEPER, [[]], *feeds)
         except (ConnectionFailed, Closed):
             raise
         except StatusError as error:
@@ -174,24 +178,25 @@ class ResultTable:
 
     async def read_packed(self, key: int, bundle: Bundle) -> list[NDArray[Any]]:
         """An entry's header and parcels, as the step's own reply had them."""
-        return await self._look(await self._reader(bundle, range(len(bundle.packed_dtypes))), key)
+        return await self.look(_reader(bundle, range(len(bundle.packed_dtypes))), [key])
 
     async def read_large(
         self, key: int, bundle: Bundle, indices: Sequence[int], into: list[NDArray[Any] | None]
     ) -> None:
         """Receive those of an entry's outputs at `indices` that are still missing from `into`."""
         session, first = self._session, len(bundle.packed_dtypes)
-        reader = await self._reader(bundle, [first + index for index in indices])
+        reader = _reader(bundle, [first + index for index in indices])
+        _, graph = await self._registered(reader)
         step_id = session.step_ids.reusable()
 
         async def fill(index: int, output_key: str) -> None:
             request = RecvTensorRequest(step_id, output_key, request_id=new_id())
             into[index] = await receive(session.endpoint, session.stub.recv_tensor, request, _ONCE)
 
-        offered = zip(indices, reader[1].output_keys, strict=True)
+        offered = zip(indices, graph.output_keys, strict=True)
         missing = [fill(index, output_key) for index, output_key in offered if into[index] is None]
         try:
-            await all_of(self._run(reader, step_id, key, []), *missing)
+            await all_of(self.run_under(step_id, reader, [key], fetch=False), *missing)
         except BaseException:
             session.step_ids.discard(step_id, running=True)
             raise
@@ -200,45 +205,46 @@ class ResultTable:
         else:
             session.step_ids.discard(step_id)
 
-    async def _sweeper(self) -> Registered:
-        return await self._registered("sweeper", partial(table.sweeper, self._session.site))
-
-    async def _reader(self, bundle: Bundle, indices: Iterable[int]) -> Registered:
-        form = (*bundle.packed_dtypes, *bundle.dtypes), tuple(indices)
-        return await self._registered(form, partial(table.reader, self._session.site, *form))
-
-    async def _registered(self, name: object, build: Callable[[], TableGraph]) -> Registered:
-        async def register() -> Registered:
-            graph = build()
-            return await self._session.register(graph.graph), graph
-
-        self._session.scope.check()
-        task = self._graphs.get(name)
-        if task is None or (task.done() and task.exception() is not None):
-            task = self._graphs[name] = start_task(register())
-        if not task.done():
-            await asyncio.wait([task])
-            self._session.scope.check()
-        return task.result()
-
-    async def _run(
-        self, registered: Registered, step_id: int, feed: int | Sequence[int], keys: list[str]
-    ) -> list[NDArray[Any]]:
-        handle, graph = registered
-        feeds = [integer_feed(graph.feed_key, feed)]
-        request = self._session.run_request(handle, step_id, feeds, keys)
-        return received(await self._session.run_graph(request), keys)
-
-    async def _look(self, registered: Registered, feed: int | Sequence[int]) -> list[NDArray[Any]]:
+    async def look(self, recipe: Recipe, values: Sequence[Integers]) -> list[NDArray[Any]]:
+        """Run a graph on the table, under a step id of its own."""
         step_ids = self._session.step_ids
         step_id = step_ids.reusable()
         try:
-            outputs = await self._run(registered, step_id, feed, registered[1].output_keys)
+            outputs = await self.run_under(step_id, recipe, values)
         except BaseException:
             step_ids.discard(step_id)
             raise
         step_ids.give_back(step_id)
         return outputs
+
+    async def run_under(
+        self,
+        step_id: int,
+        recipe: Recipe,
+        values: Sequence[Integers],
+        *other_feeds: NamedTensorProto,
+        fetch: bool = True,
+    ) -> list[NDArray[Any]]:
+        handle, graph = await self._registered(recipe)
+        feeds = [*map(integer_feed, graph.feed_keys, values), *other_feeds]
+        keys = graph.output_keys if fetch else []
+        request = self._session.run_request(handle, step_id, feeds, keys)
+        return received(await self._session.run_graph(request), keys)
+
+    async def _registered(self, recipe: Recipe) -> Registered:
+        async def register() -> Registered:
+            build, *arguments = recipe
+            graph = build(self._session.site, *arguments)
+            return await self._session.register(graph.graph), graph
+
+        self._session.scope.check()
+        task = self._graphs.get(recipe)
+        if task is None or (task.done() and task.exception() is not None):
+            task = self._graphs[recipe] = start_task(register())
+        if not task.done():
+            await asyncio.wait([task])
+            self._session.scope.check()
+        return task.result()
 
     def _sweep_within(self, seconds: float) -> None:
         loop = asyncio.get_running_loop()
@@ -272,7 +278,7 @@ class ResultTable:
             self._may_hold_large = bool(self._abandoned_at)
             outcome: set[int] | Error
             try:
-                [keys] = await self._look(await self._sweeper(), list(unwanted))
+                [keys] = await self.look(_SWEEPER, [list(unwanted)])
                 outcome = set(keys.tolist())
             except Error as error:
                 outcome = error

@@ -242,6 +242,7 @@ class MasterExecution(Execution):
     """
 
     _session: MasterSession
+    _stages_feeds = False
 
     def __init__(
         self,

@@ -10,22 +10,22 @@ from tfclient.proto import DataType
 
 
 class TableGraph(NamedTuple):
-    """A serialised graph with one int64 feed."""
+    """A serialised graph with int64 feeds."""
 
     graph: bytes
-    feed_key: str
+    feed_keys: list[str]
     output_keys: list[str]
 
-
-def _finish(wires: Wires, feed_key: str, output_keys: list[str]) -> TableGraph:
-    return TableGraph(wires.SerializeToString(), feed_key, output_keys)
+    @classmethod
+    def of(cls, wires: Wires, output_keys: list[str]) -> TableGraph:
+        return cls(wires.SerializeToString(), wires.input_keys, output_keys)
 
 
 def sweeper(site: Site) -> TableGraph:
     """Removes the fed keys, and gives those that remain."""
     wires = Wires(site, "sweeper")
     with wires.device(site.device):
-        unwanted, feed_key = wires.receive("unwanted", DataType.DT_INT64)
+        [unwanted] = wires.inputs("unwanted")
         removed = wires.op("LookupTableRemoveV2", wires.table, unwanted)
         keys = wires.op(
             "LookupTableExportV2",
@@ -34,23 +34,23 @@ def sweeper(site: Site) -> TableGraph:
             Tkeys=DataType.DT_INT64,
             Tvalues=DataType.DT_VARIANT,
         )
-        return _finish(wires, feed_key, [wires.offer("keys", keys)])
+        return TableGraph.of(wires, [wires.offer("keys", keys)])
 
 
 def pulse(site: Site) -> TableGraph:
     """Succeeds while the step with the fed ticket runs, and fails with NOT_FOUND afterwards."""
     wires = Wires(site, "pulse")
     with wires.device(site.device):
-        ticket, feed_key = wires.receive("ticket", DataType.DT_INT64)
+        [ticket] = wires.inputs("ticket")
         handle, flow = wires.load(ticket, [DataType.DT_RESOURCE, DataType.DT_FLOAT])
         size = wires.op("TensorArraySizeV3", handle, flow)
-        return _finish(wires, feed_key, [wires.offer("size", size)])
+        return TableGraph.of(wires, [wires.offer("size", size)])
 
 
 def reader(site: Site, dtypes: Sequence[DataType], indices: Sequence[int]) -> TableGraph:
     """Sends the components at `indices` of the entry with the fed key."""
     wires = Wires(site, "reader", dtypes, indices)
     with wires.device(site.device):
-        key, feed_key = wires.receive("key", DataType.DT_INT64)
+        [key] = wires.inputs("key")
         components = wires.load(key, list(dtypes))
-        return _finish(wires, feed_key, [wires.offer(str(i), components[i]) for i in indices])
+        return TableGraph.of(wires, [wires.offer(str(i), components[i]) for i in indices])

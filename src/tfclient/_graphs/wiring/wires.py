@@ -38,6 +38,7 @@ class Wires(GraphBuilder):
 
     def __init__(self, site: Site, *identity: object) -> None:
         self.site = site
+        self.input_keys: list[str] = []
         self.label = hashlib.blake2s(repr((site, identity)).encode(), digest_size=8).hexdigest()
         super().__init__(prefix=f"{WIRING_PREFIX}{self.label}/")
 
@@ -49,6 +50,12 @@ class Wires(GraphBuilder):
         """A tensor that the client feeds, and the key to feed it on."""
         key = self.key(name)
         return self.recv(key, dtype), str(key)
+
+    def inputs(self, *names: str) -> list[Tensor]:
+        """Some int64 feeds, whose keys are added to `input_keys`."""
+        tensors, keys = zip(*(self.receive(name, DataType.DT_INT64) for name in names), strict=True)
+        self.input_keys += keys
+        return list(tensors)
 
     def offer(self, name: str, tensor: Tensor, *after: Tensor) -> str:
         """Send a tensor to the client. Returns the key to ask for."""
