@@ -7,6 +7,8 @@ import grpclib.protocol
 import hpack
 import pytest
 from h2.connection import H2Connection
+from h2.frame_buffer import FrameBuffer
+from hyperframe.frame import ContinuationFrame, HeadersFrame
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -34,6 +36,7 @@ def test_the_methods_that_we_override_exist(ours):
 def test_the_private_attributes_that_we_use_exist():
     assert "self._connection = connection" in inspect.getsource(grpclib.protocol.Connection)
     assert {"streams", "encoder", "decoder", "_data_to_send"} <= set(vars(H2Connection()))
+    assert {"_data", "_headers_buffer"} <= set(vars(H2Connection().incoming_buffer))
     assert {"dynamic_entries", "resized"} <= set(vars(hpack.Encoder().header_table))
 
 
@@ -53,3 +56,21 @@ def test_cached_header_blocks_follow_the_changing_table(choices, data):
             if size is not None and size != encoder.header_table_size:
                 encoder.header_table_size = size
             assert list(decoder.decode(encoder.encode(headers), raw=True)) == headers
+
+
+@given(st.lists(st.tuples(words, st.sampled_from([None, b"", b"more"]))), st.integers(1, 99))
+def test_cached_frames_are_those_that_h2_would_parse(blocks, read_size):
+    wire = b""
+    for number, (block, continued) in enumerate(blocks):
+        flags = ["END_HEADERS"] * (continued is None)
+        wire += HeadersFrame(2 * number + 1, block, flags=flags).serialize()
+        if continued is not None:
+            wire += ContinuationFrame(2 * number + 1, continued, flags=["END_HEADERS"]).serialize()
+
+    def parsed(buffer):
+        buffer.max_frame_size = 1 << 14
+        for start in range(0, len(wire), read_size):
+            buffer.add_data(wire[start : start + read_size])
+            yield from (frame.serialize() for frame in buffer)
+
+    assert list(parsed(internals._Frames())) == list(parsed(FrameBuffer()))

@@ -25,6 +25,7 @@ from h2.connection import H2Connection
 from h2.errors import ErrorCodes
 from h2.events import Event
 from h2.exceptions import H2Error
+from h2.frame_buffer import FrameBuffer
 from h2.settings import SettingCodes
 from h2.stream import StreamClosedBy, StreamState
 from hyperframe.frame import DataFrame, Frame, HeadersFrame, WindowUpdateFrame
@@ -46,6 +47,8 @@ _LAST_STREAM_ID = (1 << 31) - 1
 _SEND_CHUNK_BYTES = 1 << 20
 _CHUNKS_PER_TURN = 2
 _CACHED_HEADER_BLOCKS = 64
+_CACHED_FRAME_BYTES = 64
+_END_HEADERS = 4
 _CONFIG = Configuration(
     http2_connection_window_size=_MAX_WINDOW, http2_stream_window_size=_MAX_WINDOW
 ).__for_client__()
@@ -101,6 +104,30 @@ class _Decoder(hpack.Decoder):
             decode = super().decode
             headers = _remember(self._blocks, self.header_table, lambda: decode(data, raw), data)
         return headers
+
+
+class _Frames(FrameBuffer):
+    """Parses each whole HEADERS frame once. Replies repeat two, but for their stream ids."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._parsed: dict[bytes, Frame] = {}
+
+    def __next__(self) -> Frame:
+        data = self._data
+        end = 9 + int.from_bytes(data[:3])
+        if len(data) < end or self._headers_buffer:
+            return super().__next__()
+        but_for_stream = bytes(data[:5] + data[9:end])
+        if (frame := self._parsed.get(but_for_stream)) is not None:
+            frame.stream_id = int.from_bytes(data[5:9]) & _LAST_STREAM_ID
+            del data[:end]
+            return frame
+        frame = super().__next__()
+        is_whole = type(frame) is HeadersFrame and but_for_stream[4] & _END_HEADERS
+        if is_whole and end <= _CACHED_FRAME_BYTES and len(self._parsed) < _CACHED_HEADER_BLOCKS:
+            self._parsed[but_for_stream] = frame
+        return frame
 
 
 class _Borrowed:
@@ -270,6 +297,7 @@ class Connection(asyncio.BufferedProtocol):
         self._h2 = self._link._connection
         self._h2.__class__ = _H2
         self._h2.encoder, self._h2.decoder = _Encoder(), _Decoder()
+        self._h2.incoming_buffer = _Frames()
         self._h2.update_settings({SettingCodes.MAX_FRAME_SIZE: _MAX_FRAME})
         self._flush()
 
