@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import asyncio
 import gc
+import logging
 import os
 import re
 from pathlib import Path
@@ -53,6 +54,7 @@ def main() -> None:
     pattern = re.compile(arguments.pattern)
     # TensorFlow's million objects would slow every contender's garbage collections.
     gc.freeze()
+    logging.getLogger("tensorflow").setLevel(logging.ERROR)
     with Launcher() as launcher:
         bench = Bench(launcher, arguments.rounds, lambda work: bool(pattern.search(work)))
         rows = asyncio.run(measure(bench))

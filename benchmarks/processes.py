@@ -40,7 +40,7 @@ with tf.Graph().as_default(), open(sys.argv[2], "rb") as file:
     print(peak(), flush=True)
 """
 _LARGE_TENSOR = """
-import asyncio, json, sys, tfclient
+import asyncio, gc, json, sys, tfclient
 from benchmarks import graphs
 from benchmarks.harness import loop_stalls
 
@@ -51,6 +51,7 @@ async def main():
             graph = await session.register(case.graph, feeds=list(case.feeds), fetches=["y"])
             if case.init:
                 await (await session.register(case.graph, targets=case.init)).run()
+            gc.collect()  # A full collection is due now and then, whatever the program does.
             with loop_stalls() as stalls:
                 await graph.run(case.feeds)
                 await asyncio.sleep(0.002)
@@ -93,7 +94,7 @@ async def first_result(bench: Bench) -> AsyncIterator[list[Row]]:
             commands = [
                 ("-c", _PEAK + _OUR_FIRST_RESULT, *where),
                 ("-c", _PEAK + _THEIR_FIRST_RESULT, *where),
-                ("-m", "tfclient.cli", "run", path, local.address(), "--feed", "x=1"),
+                ("-m", "tfclient.cli", "run", path, "-a", local.address(), "--feed", "x=1"),
             ]
             samples = await bench.interleave(*(partial(_first_lines, each) for each in commands))
     ours, theirs, command_line = ([time for time, _ in side] for side in samples)

@@ -1,77 +1,25 @@
 """An asyncio client for TensorFlow's distributed runtime."""
 
 import importlib
-import logging
 from typing import TYPE_CHECKING
-
-from tfclient import errors, proto
-from tfclient._client.step import Step
-from tfclient._features.cluster.cluster import Cluster, Program
-from tfclient._features.cluster.members import TaskStatus
-from tfclient._features.cluster.session import ClusterSession
-from tfclient._features.collectives.group import Group
-from tfclient._features.handles import Graph, Session, Worker, connect
-from tfclient._features.model.model import Model
-from tfclient._features.model.signature import Signature
-from tfclient._formats.profile.profile import Profile
-from tfclient._formats.profile.table import NodeProfile, OpProfile
-from tfclient._formats.saved_model.meta_graph import read_signatures, read_tags
-from tfclient._formats.saved_model.signatures import SignatureSpec
-from tfclient._graphs.builder import GraphBuilder, Tensor, Variable
-from tfclient._graphs.prune import TensorSpec
-from tfclient._transport.channel import Attempt
-from tfclient._transport.retry import RetryPolicy
-from tfclient._values.cluster_spec import Task
-from tfclient._values.names import DeviceName, RendezvousKey
-from tfclient._values.server_config import ServerConfig
-from tfclient._values.tensors import from_numpy, to_numpy
-from tfclient.errors import Error
 
 if TYPE_CHECKING:
     from tfclient import debug as debug
     from tfclient import testing as testing
+    from tfclient._public import *  # noqa: F403
 else:
+    # Names load on first use, so that only programs that need NumPy and gRPC wait for them.
+    _MODULES = "cli", "debug", "errors", "proto", "testing"
 
     def __getattr__(name: str) -> object:
-        if name in ("debug", "testing"):
+        if name in _MODULES:
             return importlib.import_module(f"{__name__}.{name}")
+        if name == "__all__" or not name.startswith("_"):
+            public = importlib.import_module(f"{__name__}._public")
+            if name == "__all__" or name in public.__all__:
+                globals()[name] = getattr(public, name)
+                return globals()[name]
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
-
-__all__ = [
-    "Attempt",
-    "Cluster",
-    "ClusterSession",
-    "DeviceName",
-    "Error",
-    "Graph",
-    "GraphBuilder",
-    "Group",
-    "Model",
-    "NodeProfile",
-    "OpProfile",
-    "Profile",
-    "Program",
-    "RendezvousKey",
-    "RetryPolicy",
-    "ServerConfig",
-    "Session",
-    "Signature",
-    "SignatureSpec",
-    "Step",
-    "Task",
-    "TaskStatus",
-    "Tensor",
-    "TensorSpec",
-    "Variable",
-    "Worker",
-    "connect",
-    "errors",
-    "from_numpy",
-    "proto",
-    "read_signatures",
-    "read_tags",
-    "to_numpy",
-]
-
-logging.getLogger(__name__).addHandler(logging.NullHandler())
+    def __dir__() -> list[str]:
+        return sorted({*__getattr__("__all__"), *_MODULES})

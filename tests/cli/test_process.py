@@ -28,7 +28,7 @@ def quick_workers(tf_launcher, monkeypatch):
 def test_help_imports_nothing_slow():
     script = (
         "import sys; from tfclient.cli import main; main(['--help'], standalone_mode=False);"
-        "print({'rich', 'google.protobuf', 'ml_dtypes', 'tfclient.testing'} & set(sys.modules))"
+        "print({'rich', 'google.protobuf', 'numpy', 'grpclib'} & set(sys.modules))"
     )
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert "check-numerics" in printed

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import io
 import logging
 import os
@@ -12,15 +13,23 @@ from typing import Any
 
 import click
 
-from tfclient.cli._commands.cluster import cluster
-from tfclient.cli._commands.dump import dump
-from tfclient.cli._commands.inspect import inspect
-from tfclient.cli._commands.steps import check_numerics, profile, run
-from tfclient.cli._commands.workers import recv, status, wait
 from tfclient.cli._display import say
 from tfclient.cli._exits import SIGNALLED, Exit, complain
 from tfclient.cli._signals import Stopped, on_signals, stop
 from tfclient.errors import Error
+
+# Each command's module and summary, so that `--help` imports neither NumPy nor gRPC.
+COMMANDS = {
+    "status": ("workers", "Show tasks, devices, memory and latency."),
+    "wait": ("workers", "Wait until every worker answers."),
+    "inspect": ("inspect", "Show what a graph or a SavedModel takes and gives."),
+    "run": ("steps", "Run a graph or a SavedModel once."),
+    "profile": ("steps", "Show where one step's time and memory go."),
+    "check-numerics": ("steps", "Name the op that makes a NaN or an infinity."),
+    "recv": ("workers", "Receive one tensor that a step sends."),
+    "dump": ("dump", "Summarise a tfdbg2 dump, with its first bad value."),
+    "cluster": ("cluster", "Start local workers."),
+}
 
 
 class _Warnings(logging.Handler):
@@ -30,7 +39,18 @@ class _Warnings(logging.Handler):
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module = importlib.import_module(f"tfclient.cli._commands.{COMMANDS[cmd_name][0]}")
+        command: click.Command = getattr(module, cmd_name.replace("-", "_"))
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
         _prepare_streams()
@@ -76,7 +96,6 @@ def _abandon_stdout() -> None:
 @click.group(
     "tfclient",
     cls=_Commands,
-    commands=[status, wait, inspect, run, profile, check_numerics, recv, dump, cluster],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="tfclient")
