@@ -48,7 +48,7 @@ async def measure(bench: Bench) -> list[Row]:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="run only the rows that match")
-    parser.add_argument("--rounds", type=int, default=9, help="interleaved rounds for each row")
+    parser.add_argument("--rounds", type=int, default=7, help="interleaved rounds for each row")
     parser.add_argument("--chart", type=Path, help="draw the rows with a target to this SVG file")
     arguments = parser.parse_args()
     pattern = re.compile(arguments.pattern)

@@ -52,7 +52,10 @@ async def saved_models(bench: Bench) -> AsyncIterator[list[Row]]:
         session.close()
 
     async def ours(folder, x, upload):
-        async with worker.load_saved_model(folder, upload=upload) as model:
+        async with (
+            tfclient.connect(local.address()) as fresh,
+            fresh.load_saved_model(folder, upload=upload) as model,
+        ):
             await model({"x": x})
 
     async with bench.cluster() as local, tfclient.connect(local.address()) as worker:
@@ -92,6 +95,7 @@ async def programs(bench: Bench) -> AsyncIterator[list[Row]]:
                             session.run(case.init)
                         ours = partial(program.run, case.feeds, fetches=case.fetches)
                         theirs = peers.tf_step(session, case.feeds, case.fetches)
+                        peers.check_same((await ours())[case.fetches[0]], theirs()[0])
                         yield await bench.race(work, ours, {"TF": (theirs, None)})
 
 

@@ -74,11 +74,11 @@ async def runs(bench: Bench) -> AsyncIterator[list[Row]]:
 
 
 async def registering(bench: Bench) -> AsyncIterator[list[Row]]:
-    async with bench.cluster() as local, tfclient.connect(local.address()) as worker:
+    async with bench.cluster() as local:
 
-        async def ours(case, graph):
-            async with worker.session() as session:
-                registered = await session.register(graph, feeds=["x"], fetches=case.fetches)
+        async def ours(case):
+            async with tfclient.connect(local.address()) as worker, worker.session() as session:
+                registered = await session.register(case.graph, feeds=["x"], fetches=case.fetches)
                 await registered.run(case.feeds)
 
         def theirs(case, graph):
@@ -89,8 +89,7 @@ async def registering(bench: Bench) -> AsyncIterator[list[Row]]:
             if bench.wanted(work := f"register {nodes:,} nodes and run once"):
                 case = graphs.chain(nodes)
                 peer = partial(theirs, case, peers.tf_graph(case.graph)), target
-                arguments = case, case.graph.SerializeToString()
-                yield await bench.race(work, partial(ours, *arguments), {"TF": peer})
+                yield await bench.race(work, partial(ours, case), {"TF": peer})
 
 
 async def concurrent_callers(bench: Bench) -> AsyncIterator[list[Row]]:
@@ -132,7 +131,7 @@ async def slow_link(bench: Bench) -> AsyncIterator[list[Row]]:
     """Round trips count here: the link adds 5 ms each way."""
     async with bench.cluster() as local:
         with peers.delayed(local.address(), 0.005) as address:
-            for name, make, _ in RUNS[0], RUNS[3], RUNS[6], RUNS[7], RUNS[11]:
+            for name, make, _ in (RUNS[index] for index in (0, 3, 6, 7, 8, 11, 12)):
                 if bench.wanted(work := f"10 ms link, {name}"):
                     async with both(address, case := make()) as (graph, theirs):
                         ours = partial(graph.run, case.feeds)

@@ -1,6 +1,7 @@
 """An asyncio client for TensorFlow's distributed runtime."""
 
 import importlib
+import logging
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -22,4 +23,7 @@ else:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:
-        return sorted({*__getattr__("__all__"), *_MODULES})
+        return sorted({*__getattr__("__all__"), *_MODULES, *globals()})
+
+
+logging.getLogger(__name__).addHandler(logging.NullHandler())

@@ -1,7 +1,5 @@
 """The names that `tfclient` exports."""
 
-import logging
-
 from tfclient import errors, proto
 from tfclient._client.step import Step
 from tfclient._features.cluster.cluster import Cluster, Program
@@ -60,5 +58,3 @@ __all__ = [
     "read_tags",
     "to_numpy",
 ]
-
-logging.getLogger("tfclient").addHandler(logging.NullHandler())

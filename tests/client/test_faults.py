@@ -148,6 +148,13 @@ async def test_a_very_large_feed_survives_a_loss_at_each_stage(proxy, bench, dur
     await eventually(lambda: table_keys(bench.session), lambda keys: not keys)
 
 
+async def test_a_step_still_streams_after_a_cut_while_its_large_feed_was_handed_over(proxy, bench):
+    fault = proxy.lose_reply("RunGraph", when=lambda r: len(r) < 300 and b"/key;" in r)
+    async with bench.gated.start({"x": np.ones(9_000_000, np.float32)}) as step:
+        assert (await step.recv("y", timeout=20)).all()
+    assert fault.fired == 1
+
+
 @pytest.mark.parametrize("dtype", ["float32", "qint8", "string"])
 async def test_a_recovered_reference_variable_has_its_original_value(proxy, session, dtype):
     old, new = ([b"a", b"a"], [b"b", b"b"]) if dtype == "string" else ([1, 1], [2, 2])

@@ -225,6 +225,7 @@ def damage(rng, data):
     )
 
 
+@pytest.mark.skipif(version("protobuf").startswith("5."), reason="it accepts overlong varints")
 def test_damaged_input_is_accepted_exactly_when_google_accepts_it():
     verdicts = {True: 0, False: 0}
     for rng, name, ours in samples(seed=4, each=2):
@@ -244,6 +245,7 @@ def test_damaged_input_is_accepted_exactly_when_google_accepts_it():
     assert min(verdicts.values()) > 1000
 
 
+@pytest.mark.filterwarnings("ignore:invalid character:FutureWarning:google.protobuf.json_format")
 def test_json_agrees_with_google():
     for _, name, ours in samples(seed=5, each=1):
         text = json_format.MessageToJson(fill(upb_class(name)(), ours), descriptor_pool=pool())

@@ -119,10 +119,15 @@ class Execution:
         self._session.step_ids.discard(self.step_id, running=not self.ended)
         self._prepare(durable, step_id=None)
 
-    async def complete(self) -> None:
-        """Return when the step has succeeded, with its result in `reply` or in the table."""
+    async def stage(self) -> None:
+        """Send the very large feeds ahead. This comes before `complete`, and settles `step_id`."""
         for feed in self._staged:
             await feed.upload(self._retry)
+        if self._staged and not self.durable:
+            await self._persist(self._set_up)
+
+    async def complete(self) -> None:
+        """Return when the step has succeeded, with its result in `reply` or in the table."""
         reruns = 0
         while not await (self._run_durably() if self.durable else self._run_attached()):
             if not self._may_rerun() or reruns == _MOST_RERUNS:
@@ -133,6 +138,8 @@ class Execution:
 
     async def outputs(self) -> tuple[list[NDArray[Any] | None], Contents]:
         """Run the step, and receive all of its outputs."""
+        if self._staged:
+            await self.stage()
         await self.complete()
         try:
             outputs = await self.read(self.keys.start + RESULT_SLOT, self.wiring.result, self.reply)
@@ -185,8 +192,6 @@ class Execution:
 
     async def _run_attached(self) -> bool:
         """Run the step at most once, in one call. Returns False if a cut stopped it."""
-        if self._staged:
-            await self._persist(self._set_up)
         adopters, request_id = self._session.scope.adopters, self._request.request_id
         adopters[request_id] = self._adopt
         try:

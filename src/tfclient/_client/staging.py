@@ -22,7 +22,7 @@ from tfclient.proto import DataType, TensorProto
 # From here on, malloc maps fresh memory for each copy.
 STAGED_BYTES = 32 << 20
 
-_ROWS_AT_ONCE = 2
+_ROWS_AT_ONCE = 3
 _CASTABLE = PLAIN_DTYPES - {DataType.DT_STRING, DataType.DT_BOOL}
 
 

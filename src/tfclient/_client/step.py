@@ -53,9 +53,8 @@ class Step(Resource):
 
     @property
     def id(self) -> int:
-        """The step's id on the worker."""
-        self._started()
-        return self._id
+        """The step's id on the worker. A cut can change that of a durable or rerun step."""
+        return self._started().step_id
 
     def key(self, name: object) -> RendezvousKey:
         """The rendezvous key on which an output is sent, for `worker.recv_tensor`."""
@@ -84,8 +83,13 @@ class Step(Resource):
 
     async def _open(self) -> None:
         self._open_steps.add(self)
-        execution = self._execution = await self._prepare()
-        self._id = execution.step_id
+        execution = await self._prepare()
+        try:
+            await execution.stage()
+        except BaseException:
+            execution.finish()
+            raise
+        self._execution, self._id = execution, execution.step_id
         self._asked = self._session.mailboxes.watch(self._id)
         self._running = start_task(execution.complete())
 

@@ -4,8 +4,9 @@ import errno
 import os
 import secrets
 import shutil
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -74,10 +75,11 @@ def _beside(path: Path) -> Iterator[tuple[Path, Path]]:
     """The file that `path` leads to, and a name in its folder that is free again afterwards."""
     with file_errors("write", path):
         target = Path(os.path.realpath(path))
-        if target.exists() and not target.is_file():
-            raise InvalidArgument(f"cannot write {str(path)!r}: it is not a regular file")
-        if target.exists() and not os.access(target, os.W_OK):
-            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+        with suppress(FileNotFoundError):
+            if not stat.S_ISREG(target.stat().st_mode):
+                raise InvalidArgument(f"cannot write {str(path)!r}: it is not a regular file")
+            if not os.access(target, os.W_OK):
+                raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
         partial = target.parent / f".tfclient-{secrets.token_hex(8)}.partial"
         try:
             yield target, partial

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Final
 
 from tfclient._graphs import schema
 from tfclient._graphs.attrs import write_shape
@@ -67,7 +67,7 @@ class Subgraph:
         uses_step_resources: Whether it keeps resources that the worker files under the step's id.
     """
 
-    graph_def: schema.GraphDef
+    graph_def: Final[schema.GraphDef]  # Bare, it would make Python 3.15 load protobuf here.
     feeds: tuple[TensorSpec, ...]
     fetches: tuple[TensorSpec, ...]
     targets: tuple[str, ...]

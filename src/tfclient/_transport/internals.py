@@ -365,6 +365,10 @@ class Connection(asyncio.BufferedProtocol):
 
     # The caller's side
 
+    @property
+    def is_open(self) -> bool:
+        return not self._transport.is_closing()
+
     def awaits_reply(self, exchange: Exchange) -> bool:
         """Whether the whole request is sent, and no reply has begun."""
         stream = self._h2.streams.get(exchange.stream_id)

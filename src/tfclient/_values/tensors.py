@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array as stdlib_array
 from io import BytesIO
 from math import prod
 from typing import Any
@@ -131,6 +132,8 @@ def _listed_values(tensor: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     if dtype is _OBJECT:
         return np.fromiter(map(bytes, entries), object, len(entries))
     try:
+        if np.dtype(entry_type).kind == "u":  # NumPy 1 would wrap an entry that is out of range.
+            entries = stdlib_array.array(np.dtype(entry_type).char, entries)
         with np.errstate(over="raise"):
             values: NDArray[Any] = np.fromiter(entries, entry_type, len(entries))
     except (OverflowError, FloatingPointError):

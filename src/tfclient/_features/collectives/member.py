@@ -156,7 +156,7 @@ class Member:
             self._remote.scope.make_error is None
             and connection is not None
             and connection is self._connection
-            and not connection.closed.done()
+            and connection.is_open
         )
 
     async def ask(self, *, once: bool = False) -> None:

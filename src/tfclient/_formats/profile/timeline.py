@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from tfclient._graphs import schema
 from tfclient._graphs.namespace import WIRING_PREFIX, user_names
@@ -40,7 +40,7 @@ class Run:
     start: int
     end: int
     own_time: int
-    stats: schema.NodeExecStats
+    stats: Final[schema.NodeExecStats]  # Bare, it would make Python 3.15 load protobuf here.
 
 
 @dataclass(slots=True)

@@ -97,18 +97,24 @@ def up(
 
 def _call(command: Sequence[str], tf_config: str) -> int:
     """Run a command to its end, passing signals on. Returns its exit code as a shell would."""
-    try:
-        child = subprocess.Popen(command, env={**os.environ, "TF_CONFIG": tf_config})
-    except OSError as error:
-        say(f"Error: cannot run {command[0]!r}: {error.strerror}")
-        return Exit.CANNOT_EXECUTE
+    child: subprocess.Popen[bytes] | None = None
+    early: list[int] = []
 
     def forward(number: int) -> None:
+        if child is None:
+            early.append(number)
         # The terminal has sent its Ctrl-C to the child too, and a second would cut its clean-up.
-        if number != signal.SIGINT or not _is_in_foreground():
+        elif number != signal.SIGINT or not _is_in_foreground():
             child.send_signal(number)
 
     with on_signals(forward):
+        try:
+            child = subprocess.Popen(command, env={**os.environ, "TF_CONFIG": tf_config})
+        except OSError as error:
+            say(f"Error: cannot run {command[0]!r}: {error.strerror}")
+            return Exit.CANNOT_EXECUTE
+        for number in early:
+            child.send_signal(number)
         code = child.wait()
     return code if code >= 0 else SIGNALLED - code
 
