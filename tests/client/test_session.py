@@ -211,7 +211,8 @@ async def test_bad_options_are_named(address, options):
         await tfclient.connect(address, **options)
 
 
-async def test_a_failing_metadata_function_fails_only_the_calls_that_it_was_for(address):
+@pytest.mark.parametrize("earlier_calls", range(4))
+async def test_a_failing_metadata_function_fails_only_its_own_call(address, earlier_calls):
     failures = []
 
     def metadata():
@@ -221,7 +222,7 @@ async def test_a_failing_metadata_function_fails_only_the_calls_that_it_was_for(
 
     async with tfclient.connect(address, metadata=metadata) as w, w.session() as session:
         graph = await echo(session)
-        failures += [True, False, False]
+        failures += [True] + [False] * earlier_calls
         with pytest.raises(errors.Unauthenticated, match="KeyError"):
             await graph.run({"x": 1}, durable=True)
         assert await graph.run({"x": 2}, durable=True) == {"y": 2}

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from tfclient._client.endpoint import check_id, new_id
 from tfclient._client.registration import Registration
-from tfclient._client.result_table import integer_feed, poll_pause, received
+from tfclient._client.result_table import poll_pause
 from tfclient._client.staging import STAGED_BYTES, StagedFeed, is_worth_staging
+from tfclient._client.table_graphs import integer_feed, received
 from tfclient._graphs.effects import Effects
 from tfclient._graphs.wiring.bundle import Bundle, Contents
 from tfclient._graphs.wiring.step import RESULT_SLOT

@@ -10,23 +10,27 @@ import asyncio
 import copy
 import time
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from tfclient._client.endpoint import new_id
 from tfclient._client.lifetime import all_of, cancel_all, start_task
 from tfclient._client.receiving import receive
 from tfclient._client.remote import RemoteSession
+from tfclient._client.table_graphs import Recipe, TableGraphs
 from tfclient._graphs.wiring import table
 from tfclient._graphs.wiring.bundle import Bundle
-from tfclient._graphs.wiring.table import TableGraph
 from tfclient._transport.retry import RetryPolicy
-from tfclient._values.tensors import from_numpy, to_numpy
-from tfclient.errors import Closed, ConnectionFailed, Error, Malformed, NotFound, StatusError
-from tfclient.proto import NamedTensorProto, RecvTensorRequest, RunGraphResponse, encoded
+from tfclient.errors import (
+    Closed,
+    ConnectionFailed,
+    Error,
+    NotFound,
+    StatusError,
+    Unauthenticated,
+)
+from tfclient.proto import NamedTensorProto, RecvTensorRequest
 
 _SWEEP_AT_KEYS = 256
 _SWEEP_AT_BYTES = 4 << 20
@@ -36,38 +40,12 @@ _LONGEST_POLL_SECONDS = 0.1
 _STALLED_SECONDS = 0.1
 _ONCE = RetryPolicy(patience=0)
 
-Integers = int | Sequence[int] | NDArray[np.int64]
-Registered = tuple[str, TableGraph]
-# A function that makes a `TableGraph`, and its arguments after the site.
-Recipe = tuple[Any, ...]
-
 _SWEEPER = (table.sweeper,)
-
-
-def integer_feed(key: str, value: Integers) -> NamedTensorProto:
-    if isinstance(value, int):
-        return encoded(NamedTensorProto, _scalar_prefix(key) + value.to_bytes(8, "little"))
-    return NamedTensorProto(name=key, tensor=from_numpy(np.asarray(value, np.int64)))
-
-
-@lru_cache(maxsize=1024)
-def _scalar_prefix(key: str) -> bytes:
-    """All of a scalar feed's message but its content, which comes last. Each step has one."""
-    return bytes(NamedTensorProto(name=key, tensor=from_numpy(np.array(1, np.int64))))[:-8]
 
 
 def poll_pause(began: float) -> float:
     """How long to wait between looks at the table, so that a result is at most an eighth late."""
     return min((time.monotonic() - began) / 8, _LONGEST_POLL_SECONDS)
-
-
-def received(reply: RunGraphResponse, keys: Sequence[str]) -> list[NDArray[Any]]:
-    """The tensors of a reply, in the order of `keys`."""
-    tensors = {named.name: named.tensor for named in reply.recv}
-    ordered = [tensor for key in keys if (tensor := tensors.get(key)) is not None]
-    if len(ordered) < len(keys):
-        raise Malformed("the reply lacks an output that was asked for", method="RunGraph")
-    return [to_numpy(tensor) for tensor in ordered]
 
 
 def _reader(bundle: Bundle, indices: Iterable[int]) -> Recipe:
@@ -82,7 +60,7 @@ class ResultTable:
 
     def __init__(self, session: RemoteSession) -> None:
         self._session = session
-        self._graphs: dict[Recipe, asyncio.Task[Registered]] = {}
+        self.graphs = TableGraphs(session)
         self._next_key = 1
         self._wanted: set[int] = set()
         self._unwanted: set[int] = set()
@@ -97,12 +75,13 @@ class ResultTable:
 
     async def open(self) -> None:
         """Register the sweeper. While a session has a graph, the worker keeps its kernels."""
-        await self._registered(_SWEEPER)
+        await self.graphs.registered(_SWEEPER)
 
     async def aclose(self) -> None:
         if self._timer is not None:
             self._timer.cancel()
-        await cancel_all([*self._graphs.values(), *filter(None, [self._sweeping])])
+        await cancel_all(filter(None, [self._sweeping]))
+        await self.graphs.aclose()
 
     def reserve(self, count: int) -> range:
         keys = range(self._next_key, self._next_key + count)
@@ -158,7 +137,7 @@ class ResultTable:
     async def is_running(self, ticket: int) -> bool:
         """Whether the step that filed `ticket` is still running."""
         try:
-            await self.look((table.pulse,), [ticket])
+            await self.graphs.look((table.pulse,), [ticket])
         except NotFound:
             return False
         return True
@@ -169,8 +148,8 @@ class ResultTable:
         A cut during this call makes the step's sends and receives fail a second later.
         """
         try:
-            await self.run_under(step_id, _SWEEPER, [[]], *feeds)
-        except (ConnectionFailed, Closed):
+            await self.graphs.run_under(step_id, _SWEEPER, [[]], *feeds)
+        except (ConnectionFailed, Closed, Unauthenticated):
             raise
         except StatusError as error:
             return error
@@ -178,7 +157,7 @@ class ResultTable:
 
     async def read_packed(self, key: int, bundle: Bundle) -> list[NDArray[Any]]:
         """An entry's header and parcels, as the step's own reply had them."""
-        return await self.look(_reader(bundle, range(len(bundle.packed_dtypes))), [key])
+        return await self.graphs.look(_reader(bundle, range(len(bundle.packed_dtypes))), [key])
 
     async def read_large(
         self, key: int, bundle: Bundle, indices: Sequence[int], into: list[NDArray[Any] | None]
@@ -186,7 +165,7 @@ class ResultTable:
         """Receive those of an entry's outputs at `indices` that are still missing from `into`."""
         session, first = self._session, len(bundle.packed_dtypes)
         reader = _reader(bundle, [first + index for index in indices])
-        _, graph = await self._registered(reader)
+        _, graph = await self.graphs.registered(reader)
         step_id = session.step_ids.reusable()
 
         async def fill(index: int, output_key: str) -> None:
@@ -196,7 +175,7 @@ class ResultTable:
         offered = zip(indices, graph.output_keys, strict=True)
         missing = [fill(index, output_key) for index, output_key in offered if into[index] is None]
         try:
-            await all_of(self.run_under(step_id, reader, [key], fetch=False), *missing)
+            await all_of(self.graphs.run_under(step_id, reader, [key], fetch=False), *missing)
         except BaseException:
             session.step_ids.discard(step_id, running=True)
             raise
@@ -204,47 +183,6 @@ class ResultTable:
             session.step_ids.give_back(step_id)
         else:
             session.step_ids.discard(step_id)
-
-    async def look(self, recipe: Recipe, values: Sequence[Integers]) -> list[NDArray[Any]]:
-        """Run a graph on the table, under a step id of its own."""
-        step_ids = self._session.step_ids
-        step_id = step_ids.reusable()
-        try:
-            outputs = await self.run_under(step_id, recipe, values)
-        except BaseException:
-            step_ids.discard(step_id)
-            raise
-        step_ids.give_back(step_id)
-        return outputs
-
-    async def run_under(
-        self,
-        step_id: int,
-        recipe: Recipe,
-        values: Sequence[Integers],
-        *other_feeds: NamedTensorProto,
-        fetch: bool = True,
-    ) -> list[NDArray[Any]]:
-        handle, graph = await self._registered(recipe)
-        feeds = [*map(integer_feed, graph.feed_keys, values), *other_feeds]
-        keys = graph.output_keys if fetch else []
-        request = self._session.run_request(handle, step_id, feeds, keys)
-        return received(await self._session.run_graph(request), keys)
-
-    async def _registered(self, recipe: Recipe) -> Registered:
-        async def register() -> Registered:
-            build, *arguments = recipe
-            graph = build(self._session.site, *arguments)
-            return await self._session.register(graph.graph), graph
-
-        self._session.scope.check()
-        task = self._graphs.get(recipe)
-        if task is None or (task.done() and task.exception() is not None):
-            task = self._graphs[recipe] = start_task(register())
-        if not task.done():
-            await asyncio.wait([task])
-            self._session.scope.check()
-        return task.result()
 
     def _sweep_within(self, seconds: float) -> None:
         loop = asyncio.get_running_loop()
@@ -278,7 +216,7 @@ class ResultTable:
             self._may_hold_large = bool(self._abandoned_at)
             outcome: set[int] | Error
             try:
-                [keys] = await self.look(_SWEEPER, [list(unwanted)])
+                [keys] = await self.graphs.look(_SWEEPER, [list(unwanted)])
                 outcome = set(keys.tolist())
             except Error as error:
                 outcome = error

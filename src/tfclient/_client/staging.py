@@ -49,12 +49,12 @@ class StagedFeed:
                 if len(row) < ROW_BYTES:
                     row = np.pad(row, (0, ROW_BYTES - len(row)))
                 feeds = self.keys[-1], [number], row.view(np.int64)[None]
-                await retrying(partial(self._table.look, (staging.filler,)), feeds, retry)
+                await retrying(partial(self._table.graphs.look, (staging.filler,)), feeds, retry)
 
         async def allocate(shape: list[int]) -> None:
             # An attempt that was cut may still run, so each has a buffer of its own.
             self.keys += self._table.reserve(1)
-            await self._table.look((staging.allocator,), (self.keys[-1], len(starts), shape))
+            await self._table.graphs.look((staging.allocator,), (self.keys[-1], len(starts), shape))
 
         await retrying(allocate, [dim.size for dim in dims], retry)
         await all_of(*(fill() for _ in range(_ROWS_AT_ONCE)))
@@ -62,4 +62,4 @@ class StagedFeed:
     async def forward(self, step_id: int) -> None:
         """Hand the feed to a step that is about to start. One attempt."""
         recipe = staging.forwarder, self._feed_key, self._tensor.dtype
-        await self._table.run_under(step_id, recipe, self.keys[-1:])
+        await self._table.graphs.run_under(step_id, recipe, self.keys[-1:])
