@@ -39,10 +39,10 @@ class Registration:
 
     def let_go(self) -> None:
         self._steps -= 1
-        if self._closed and not self._steps and self.session.scope.make_error is None:
+        if self._closed and not self._steps and self.session.scope.is_open:
             self.session.endpoint.chores.add(partial(self.session.deregister, self.handle))
 
     async def aclose(self) -> None:
         self._closed = True
-        if not self._steps and self.session.scope.make_error is None:
+        if not self._steps and self.session.scope.is_open:
             await self.session.deregister(self.handle)

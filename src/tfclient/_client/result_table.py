@@ -190,7 +190,7 @@ class ResultTable:
             if self._timer.when() <= loop.time() + seconds:
                 return
             self._timer.cancel()
-        if self._session.scope.make_error is None:
+        if self._session.scope.is_open:
             self._timer = loop.call_later(seconds, self._sweep_unless_busy)
 
     def _sweep_unless_busy(self) -> None:
@@ -204,7 +204,7 @@ class ResultTable:
             self._timer.cancel()
             self._timer = None
         self._sweep_due = True
-        if self._sweeping is None and self._session.scope.make_error is None:
+        if self._sweeping is None and self._session.scope.is_open:
             self._sweeping = asyncio.create_task(self._sweep_while_due())
             self._sweeping.add_done_callback(self._swept)
 

@@ -113,7 +113,7 @@ class Step(Resource):
         execution.finish(clean_up=False)
         if execution.cancelling is not None:
             await asyncio.wait([execution.cancelling])
-        if self._session.scope.make_error is None:
+        if self._session.scope.is_open:
             await self._session.step_ids.clean(execution.step_id, running=not execution.ended)
 
     def _started(self) -> Execution:

@@ -22,10 +22,10 @@ from tfclient._graphs.experimental import refuse_ignored
 from tfclient._transport.address import Address
 from tfclient._transport.channel import Attempt, Channel, Metadata
 from tfclient._transport.retry import RetryPolicy
+from tfclient._transport.status import connection_closed
 from tfclient._values.names import RendezvousKey
 from tfclient.errors import (
     AlreadyExists,
-    Closed,
     ConnectionFailed,
     DeadlineExceeded,
     InvalidArgument,
@@ -199,11 +199,11 @@ class BaseWorker(Resource, Generic[SessionT]):
     async def _close(self) -> None:
         endpoint = self._endpoint
         try:
-            await cancel_all(self._mailboxes.end_all(_closed))
+            await cancel_all(self._mailboxes.end_all(connection_closed))
             await close_all(self._sessions, 0.8 * endpoint.close_seconds())
             await endpoint.chores.finish(0.1 * endpoint.close_seconds())
         finally:
-            endpoint.scope.end(_closed)
+            endpoint.scope.end(connection_closed)
             await endpoint.channel.dialer.aclose()
         await close_all(self._sessions)
 
@@ -223,7 +223,3 @@ def _key_text(key: RendezvousKey | str) -> str:
     if isinstance(key, str):
         RendezvousKey.parse(key)
     return str(key)
-
-
-def _closed() -> Closed:
-    return Closed("the connection is closed")

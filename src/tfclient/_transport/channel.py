@@ -161,6 +161,10 @@ class Scope:
         self.adopters: dict[int, Callable[[OpenCall], None]] = {}
         self.make_error: Callable[[], Error] | None = None
 
+    @property
+    def is_open(self) -> bool:
+        return self.make_error is None
+
     def stub(self, stub_type: Callable[[grpclib.client.Channel], Stub]) -> Stub:
         return stub_type(cast(grpclib.client.Channel, self))
 

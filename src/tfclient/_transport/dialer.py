@@ -10,8 +10,8 @@ from ssl import SSLContext
 from tfclient._transport.address import Address
 from tfclient._transport.framing import MESSAGE_PREFIX
 from tfclient._transport.internals import Connection, Exchange, Headers
-from tfclient._transport.status import connection_failed, from_connect_failure
-from tfclient.errors import Closed, Error
+from tfclient._transport.status import connection_closed, connection_failed, from_connect_failure
+from tfclient.errors import Error
 
 HANDSHAKE_SECONDS = 5.0
 PROBE_SECONDS = 1.0
@@ -37,14 +37,14 @@ class Dialer:
     async def dial(self, abandoned: asyncio.Future[Error | None]) -> Connection | None:
         """A new connection, or None if `abandoned` finishes first."""
         if self._closed:
-            raise Closed("the connection is closed")
+            raise connection_closed()
         if self._dialing is None or self._dialing.done():
             self._dialing = asyncio.create_task(self._dial())
         dialing = self._dialing
         await asyncio.wait((dialing, abandoned), return_when=asyncio.FIRST_COMPLETED)
         if abandoned.done():
             return None
-        outcome = Closed("the connection is closed") if dialing.cancelled() else dialing.result()
+        outcome = connection_closed() if dialing.cancelled() else dialing.result()
         if isinstance(outcome, Error):
             raise copy.copy(outcome)
         return outcome
@@ -55,7 +55,7 @@ class Dialer:
             self._dialing.cancel()
             await asyncio.wait([self._dialing])
         for connection in list(self._watched):
-            connection.abort(lambda: Closed("the connection is closed"))
+            connection.abort(connection_closed)
             await connection.closed
         await asyncio.gather(*self._knocks)
 
@@ -77,7 +77,7 @@ class Dialer:
             _log.debug("connected to %s", self.address)
             return connection
         if connection is not None:
-            connection.abort(lambda: Closed("the connection is closed"))
+            connection.abort(connection_closed)
         if getattr(self.failure, "sent", False):
             self.failure = connection_failed(
                 "cannot connect: the peer closed the connection before greeting", sent=False

@@ -373,7 +373,7 @@ class Connection(asyncio.BufferedProtocol):
         """Whether the whole request is sent, and no reply has begun."""
         stream = self._h2.streams.get(exchange.stream_id)
         is_sent = stream is not None and stream.state_machine.state is StreamState.HALF_CLOSED_LOCAL
-        return is_sent and not exchange.size and not self._transport.is_closing()
+        return is_sent and not exchange.size and self.is_open
 
     async def send(
         self, exchange: Exchange, headers: Headers, pieces: Sequence[bytes | memoryview]
@@ -398,7 +398,7 @@ class Connection(asyncio.BufferedProtocol):
                 if exchange.done.done():
                     return
                 window = h2.local_flow_control_window(stream_id)
-                if window <= 0 or not self._writable or self._transport.is_closing():
+                if window <= 0 or not self._writable or not self.is_open:
                     self._flush()
                     await self._wait_to_send(exchange)
                     continue
@@ -421,7 +421,7 @@ class Connection(asyncio.BufferedProtocol):
         """Forget an exchange, and cancel it on the peer if it is still open."""
         if self.exchanges.pop(exchange.stream_id, None) is None:
             return
-        if not (self._h2.streams[exchange.stream_id].closed or self._transport.is_closing()):
+        if self.is_open and not self._h2.streams[exchange.stream_id].closed:
             self._h2.reset_stream(exchange.stream_id, ErrorCodes.CANCEL)
             self._flush_soon()
         del self._h2.streams[exchange.stream_id]
@@ -432,7 +432,7 @@ class Connection(asyncio.BufferedProtocol):
 
     def probe(self) -> None:
         """Ask for a sign of life. Workers punish frequent pings, but not empty SETTINGS."""
-        if not self._transport.is_closing():
+        if self.is_open:
             self._h2.update_settings({})
             self._flush()
 
@@ -480,7 +480,7 @@ class Connection(asyncio.BufferedProtocol):
 
     def _flush(self) -> None:
         self._flush_due = False
-        if not self._transport.is_closing():
+        if self.is_open:
             self._link.flush()
 
 

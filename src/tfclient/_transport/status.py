@@ -11,6 +11,7 @@ from tfclient.errors import (
     Aborted,
     Allocation,
     Cancelled,
+    Closed,
     ConnectionFailed,
     Error,
     OutOfMemory,
@@ -79,6 +80,10 @@ def connection_failed(cause: str, *, sent: bool) -> ConnectionFailed:
     error = ConnectionFailed(cause)
     error.sent = sent
     return error
+
+
+def connection_closed() -> Closed:
+    return Closed("the connection is closed")
 
 
 def from_connect_failure(error: OSError) -> Error:

@@ -153,7 +153,7 @@ class Member:
         """Whether the connection on which this very process last answered is still open."""
         connection = self.endpoint.channel.dialer.current
         return (
-            self._remote.scope.make_error is None
+            self._remote.scope.is_open
             and connection is not None
             and connection is self._connection
             and connection.is_open
