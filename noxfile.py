@@ -13,6 +13,8 @@ PYTHONS = ["3.11", "3.12", "3.13", "3.14", "3.15"]
 TENSORFLOWS = ["2.12", "2.15", "2.18", "2.20", "2.22"]
 # The one Python for which all of those have wheels.
 WORKER_PYTHON = "3.11"
+# TensorFlow's default depends on the processor, so workers are tested both ways.
+ONEDNN = {"off": {"TF_ENABLE_ONEDNN_OPTS": "0"}, "on": {"TF_ENABLE_ONEDNN_OPTS": "1"}}
 
 
 def group(name: str) -> tuple[str, ...]:
@@ -88,9 +90,11 @@ def docs(session: nox.Session) -> None:
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """Run the tests on the built wheel. Arguments after `--` go to pytest."""
+    """Test the built wheel, with oneDNN off and on. Arguments after `--` go to pytest."""
     install_wheel(session, *group("test"))
-    session.run("pytest", *session.posargs)
+    session.run("pytest", *session.posargs, env=ONEDNN["off"])
+    # Exit code 5 says that the arguments chose no test which has a worker.
+    session.run("pytest", "-m", "worker", *session.posargs, env=ONEDNN["on"], success_codes=[0, 5])
 
 
 @nox.session(default=False)
@@ -118,7 +122,10 @@ def benchmarks(session: nox.Session) -> None:
 def chaos(session: nox.Session) -> None:
     """Run 10,000 steps under injected faults."""
     install_wheel(session, *group("test"))
-    session.run("pytest", "tests/test_chaos.py", "--chaos-steps=10000", *session.posargs)
+    for mode in ONEDNN.values():
+        session.run(
+            "pytest", "tests/test_chaos.py", "--chaos-steps=10000", *session.posargs, env=mode
+        )
 
 
 @nox.session(default=False, python=PYTHONS, venv_backend="uv")

@@ -28,6 +28,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if TENSORFLOW_PEERS.intersection(item.fixturenames):
             item.add_marker(pytest.mark.tensorflow_peer)
+        if "tf_launcher" in item.fixturenames:
+            item.add_marker(pytest.mark.worker)
 
 
 @pytest.fixture(scope="session")

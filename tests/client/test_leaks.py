@@ -6,6 +6,7 @@ import random
 import numpy as np
 import psutil
 from support.client_graphs import Bench, counting_loop, eventually, filler, key_on, table_keys
+from support.memory import held_bytes
 
 import tfclient
 from tfclient import errors
@@ -114,25 +115,23 @@ async def test_steps_that_hold_every_thread_of_the_worker_can_be_cancelled(make_
             assert await loop.run({"limit": 3}, timeout=10) == {"y": 3}
 
 
-async def test_the_worker_keeps_no_large_result_that_the_client_has(make_cluster):
-    local = await make_cluster(workers=1)
-    there = psutil.Process(local.pid())
-    async with tfclient.connect(local.address()) as worker, worker.session() as session:
-        graph, before = await filler(session), there.memory_info().rss
+async def test_the_worker_keeps_no_large_result_that_the_client_has(local_cluster):
+    async with tfclient.connect(local_cluster.address()) as worker, worker.session() as session:
+        graph, before = await filler(session), await held_bytes(local_cluster)
         for durable in False, True:
             await graph.run({"size": 50_000_000, "value": 1}, durable=durable)
-            await eventually(lambda: asyncio.sleep(0, there.memory_info().rss - before < 50e6))
+            await eventually(lambda: held_bytes(local_cluster), lambda now: now - before < 50e6)
 
 
 async def test_nor_one_that_nobody_asked_for_while_another_step_runs(local_cluster):
-    there = psutil.Process(local_cluster.pid())
     async with tfclient.connect(local_cluster.address()) as worker, worker.session() as session:
         graph, bench = await filler(session), await Bench(session).open()
         async with bench.gated.start({"x": 1}):
-            before = there.memory_info().rss
+            before = await held_bytes(local_cluster)
             async with graph.start({"size": 50_000_000, "value": 1}) as step:
                 await step.wait()
-            await eventually(lambda: asyncio.sleep(0, there.memory_info().rss - before < 50e6))
+                assert await held_bytes(local_cluster) - before > 150e6
+            await eventually(lambda: held_bytes(local_cluster), lambda now: now - before < 50e6)
 
 
 async def test_cancelling_thousands_of_calls_harms_no_other(make_cluster):
