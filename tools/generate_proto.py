@@ -1,4 +1,4 @@
-"""Generates the dataclasses, the stubs and the descriptor set from proto/.
+"""Generates the dataclasses, the stubs, the descriptor set and its types from proto/.
 
 Run it through `nox -s generate`, which pins the compilers. With `--check` it writes nothing, and
 fails if the committed files differ from what it would write.
@@ -20,6 +20,7 @@ from google.protobuf.compiler import plugin_pb2
 ROOT = Path(__file__).resolve().parent.parent
 SOURCES = ROOT / "proto"
 OUTPUT = ROOT / "src/tfclient/proto/_generated"
+PROTOC = [sys.executable, "-m", "grpc_tools.protoc"]
 
 # Text replacements in the compiler's output. Each must apply at least once.
 EDITS = {
@@ -46,8 +47,11 @@ def compile_descriptors(*options: str) -> descriptor_pb2.FileDescriptorSet:
     sources = sorted(path.relative_to(SOURCES).as_posix() for path in SOURCES.rglob("*.proto"))
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "descriptors")
-        protoc = [sys.executable, "-m", "grpc_tools.protoc", "-I.", "--include_imports"]
-        subprocess.run([*protoc, f"-o{output}", *options, *sources], cwd=SOURCES, check=True)
+        subprocess.run(
+            [*PROTOC, "-I.", "--include_imports", f"-o{output}", *options, *sources],
+            cwd=SOURCES,
+            check=True,
+        )
         return descriptor_pb2.FileDescriptorSet.FromString(output.read_bytes())
 
 
@@ -85,6 +89,38 @@ def compile_modules() -> dict[str, str]:
     return {"__init__.py": "", "google/__init__.py": ""} | modules
 
 
+def compile_upb_types() -> str:
+    """Returns a stub that types Google's classes, which `_graphs/schema.py` makes at run time.
+
+    All messages go into one file. Enum fields become integers, so that they take our own enums.
+    """
+    files = compile_descriptors().file
+    merged = descriptor_pb2.FileDescriptorProto(
+        name="upb.proto", package="tensorflow", syntax="proto3"
+    )
+    for file in files:
+        if file.package == "google.protobuf":
+            merged.dependency.append(file.name)
+        else:
+            merged.message_type.extend(file.message_type)
+    pending = list(merged.message_type)
+    for message in pending:
+        pending += message.nested_type
+        for field in message.field:
+            if field.type == field.TYPE_ENUM:
+                field.type = field.TYPE_INT32
+                field.ClearField("type_name")
+    imported = [file for file in files if file.name in merged.dependency]
+    with tempfile.TemporaryDirectory() as folder:
+        source = Path(folder, "descriptors")
+        source.write_bytes(
+            descriptor_pb2.FileDescriptorSet(file=[*imported, merged]).SerializeToString()
+        )
+        options = f"--descriptor_set_in={source}", f"--pyi_out={folder}"
+        subprocess.run([*PROTOC, *options, merged.name], check=True)
+        return Path(folder, "upb_pb2.pyi").read_text()
+
+
 def generate() -> dict[str, bytes]:
     modules = compile_modules()
     for old, new in EDITS.items():
@@ -92,6 +128,7 @@ def generate() -> dict[str, bytes]:
             sys.exit(f"The compiler's output no longer contains {old!r}")
         modules = {name: text.replace(old, new) for name, text in modules.items()}
     files = {name: text.encode() for name, text in modules.items()}
+    files["upb.pyi"] = compile_upb_types().encode()
     files["descriptors.binpb"] = compile_descriptors().SerializeToString(deterministic=True)
     return files
 

@@ -9,12 +9,12 @@ from tfclient._features.collectives.group import Group
 from tfclient._features.handles import Graph, Session, Worker, connect
 from tfclient._features.model.model import Model
 from tfclient._features.model.signature import Signature
-from tfclient._formats.profile.profile import Profile
-from tfclient._formats.profile.table import NodeProfile, OpProfile
-from tfclient._formats.saved_model.meta_graph import read_signatures, read_tags
-from tfclient._formats.saved_model.signatures import SignatureSpec
 from tfclient._graphs.builder import GraphBuilder, Tensor, Variable
 from tfclient._graphs.prune import TensorSpec
+from tfclient._models.saved_model.meta_graph import read_signatures, read_tags
+from tfclient._models.saved_model.signatures import SignatureSpec
+from tfclient._profile.profile import Profile
+from tfclient._profile.table import NodeProfile, OpProfile
 from tfclient._transport.channel import Attempt
 from tfclient._transport.retry import RetryPolicy
 from tfclient._values.cluster_spec import Task

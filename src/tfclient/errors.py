@@ -35,7 +35,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from tfclient._formats.numerics_report import NumericsReport
+    from tfclient._report import NumericsReport
 
 
 class Error(Exception):

@@ -1,7 +1,7 @@
 import asyncio
 
 import pytest
-from support.client_graphs import Bench, echo, sender
+from support.client_graphs import Bench, echo, is_deleted, sender
 
 import tfclient
 from tfclient import GraphBuilder, errors, proto
@@ -80,13 +80,6 @@ async def test_every_field_of_the_request_reaches_the_worker(worker, address, ma
             await w.session(session_handle="mine")
         assert await (await echo(session)).run({"x": 2}) == {"y": 2}
     assert seen == [bytes(proto.CreateWorkerSessionRequest(**fields))]
-
-
-async def is_deleted(worker, handle):
-    request = proto.DeregisterGraphRequest(session_handle=handle, create_worker_session_called=True)
-    with pytest.raises(errors.Aborted) as caught:
-        await worker.stub.deregister_graph(request)
-    return "Session handle is not found" in str(caught.value)
 
 
 async def test_closing_ends_calls_and_tears_down_in_the_safe_order(worker, address):

@@ -8,8 +8,8 @@ from support.numerics import assert_dump_agrees, floats, origins
 
 import tfclient
 from tfclient import GraphBuilder, errors
-from tfclient._features.numerics import log as step_log
-from tfclient._formats.numerics_report import Finding, Health, NumericsReport
+from tfclient._report import Finding, Health, NumericsReport
+from tfclient.debug import _step_log as step_log
 
 load = numerics.load
 

@@ -11,7 +11,7 @@ from support import numerics
 from support.numerics import assert_dump_agrees, origins
 
 from tfclient import Cluster, errors
-from tfclient._graphs.probes.log import CAPACITY
+from tfclient.debug._probes.log import CAPACITY
 
 load = numerics.load
 

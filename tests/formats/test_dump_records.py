@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from support.dumps import file_of, full_health, graph, trace, write_events, write_step
 
 import tfclient
-from tfclient._formats.dump import files, records
-from tfclient._formats.dump.records import BLOCK_BYTES, frame, read_blocks
 from tfclient.debug import read_dump
+from tfclient.debug._dump import files, records
+from tfclient.debug._dump.records import BLOCK_BYTES, frame, read_blocks
 from tfclient.errors import Malformed
 
 PAYLOADS = [b"first", b"", b"third" * 5]

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from support.dumps import CPU0, CPU1, write_step
 
-from tfclient._formats.dump.writer import check_writable
 from tfclient.debug import read_dump
+from tfclient.debug._dump.writer import check_writable
 from tfclient.errors import InvalidArgument, ResourceExhausted
 
 

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from support.traces import Trace
 
 from tfclient import errors
-from tfclient._formats.profile import timeline, trace
-from tfclient._formats.profile.profile import Profile, Recording
 from tfclient._graphs import schema
+from tfclient._profile import timeline, trace
+from tfclient._profile.profile import Profile, Recording
 
 BEGAN = 1_700_000_000 * 10**9
 CPU = "/job:worker/replica:0/task:0/device:CPU:0"

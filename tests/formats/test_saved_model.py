@@ -5,8 +5,8 @@ import pytest
 from support.export_by_hand import asset_reader
 
 from tfclient import GraphBuilder, errors
-from tfclient._formats.saved_model.folder import LocalFolder, asset_path
-from tfclient._formats.saved_model.meta_graph import read_signatures, read_tags
+from tfclient._models.saved_model.folder import LocalFolder, asset_path
+from tfclient._models.saved_model.meta_graph import read_signatures, read_tags
 from tfclient.proto import DataType
 
 pytest_plugins = ["support.export_fixture"]

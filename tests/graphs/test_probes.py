@@ -4,10 +4,10 @@ import pytest
 
 from tfclient import GraphBuilder, errors
 from tfclient._graphs import ops
-from tfclient._graphs.probes.beside import copy_beside
-from tfclient._graphs.probes.instrument import instrument
-from tfclient._graphs.probes.log import LogName
 from tfclient._graphs.prune import prune
+from tfclient.debug._probes.beside import copy_beside
+from tfclient.debug._probes.instrument import instrument
+from tfclient.debug._probes.log import LogName
 
 
 def test_the_original_is_not_changed():

@@ -83,7 +83,7 @@ def test_every_field_matches_tensorflow(tensorflow_pool):
     assert len(CLASSES) > 200
     for name, cls in CLASSES.items():
         theirs = tensorflow_pool.FindMessageTypeByName(name).fields_by_name
-        upb = pool().FindMessageTypeByName(name).fields_by_name
+        upb = pool.FindMessageTypeByName(name).fields_by_name
         assert set(upb) == set(fields_of(cls))
         for field in fields_of(cls).values():
             *expected, rivals = describe(theirs[field.name])
@@ -248,6 +248,6 @@ def test_damaged_input_is_accepted_exactly_when_google_accepts_it():
 @pytest.mark.filterwarnings("ignore:invalid character:FutureWarning:google.protobuf.json_format")
 def test_json_agrees_with_google():
     for _, name, ours in samples(seed=5, each=1):
-        text = json_format.MessageToJson(fill(upb_class(name)(), ours), descriptor_pool=pool())
+        text = json_format.MessageToJson(fill(upb_class(name)(), ours), descriptor_pool=pool)
         assert json.loads(ours.to_json()) == json.loads(text), name
         assert ours.from_json(text) == ours, name

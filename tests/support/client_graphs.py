@@ -3,8 +3,9 @@
 import asyncio
 
 import numpy as np
+import pytest
 
-from tfclient import GraphBuilder, RendezvousKey
+from tfclient import GraphBuilder, RendezvousKey, errors, proto
 from tfclient.proto import RunGraphRequest
 
 
@@ -112,6 +113,13 @@ async def sender(session, name="out", dtype="float32"):
     g, key = GraphBuilder(), key_on(session, name)
     g.send(g.placeholder("x", dtype), key, name=f"send_{name}")
     return await session.register(g, feeds=["x"], targets=[f"send_{name}"]), key
+
+
+async def is_deleted(worker, handle):
+    request = proto.DeregisterGraphRequest(session_handle=handle, create_worker_session_called=True)
+    with pytest.raises(errors.Aborted) as caught:
+        await worker.stub.deregister_graph(request)
+    return "Session handle is not found" in str(caught.value)
 
 
 async def table_keys(session):

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from tfclient._formats.dump import files
-from tfclient._formats.dump.records import frame
-from tfclient._formats.dump.writer import GraphRecord, OpRecord, TraceRecord, write_dump
 from tfclient._graphs import schema
 from tfclient._values.tensors import from_numpy
+from tfclient.debug._dump import files
+from tfclient.debug._dump.records import frame
+from tfclient.debug._dump.writer import GraphRecord, OpRecord, TraceRecord, write_dump
 
 CPU0 = "/job:worker/replica:0/task:0/device:CPU:0"
 CPU1 = "/job:worker/replica:0/task:1/device:CPU:0"

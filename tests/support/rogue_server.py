@@ -7,6 +7,7 @@ import struct
 import h2.config
 import h2.connection
 import h2.events
+import h2.settings
 
 OK_HEADERS = [(":status", "200"), ("content-type", "application/grpc")]
 
@@ -47,11 +48,13 @@ async def tcp_server(serve, host="127.0.0.1"):
         await asyncio.sleep(0)
 
 
-def rogue_server(handle, host="127.0.0.1"):
+def rogue_server(handle, host="127.0.0.1", max_streams=100):
     """Calls `handle(h2_connection, stream_id)` for each request. It may return raw bytes to add."""
 
     async def serve(reader, writer):
         connection = h2.connection.H2Connection(h2.config.H2Configuration(client_side=False))
+        limit = {h2.settings.SettingCodes.MAX_CONCURRENT_STREAMS: max_streams}
+        connection.local_settings = h2.settings.Settings(client=False, initial_values=limit)
         connection.initiate_connection()
         while data := await reader.read(65536):
             for event in connection.receive_data(data):

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tfclient._graphs.prune import TensorSpec
 from tfclient._graphs.spelling import did_you_mean, split_tensor_name
-from tfclient._graphs.wiring.bundle import Contents
+from tfclient._recovery.wiring.bundle import Contents
 from tfclient._values.dtypes import numpy_dtype
 from tfclient._values.feeds import coerce
 from tfclient._values.tensors import from_numpy

@@ -16,8 +16,8 @@ from tfclient._client.result_table import poll_pause
 from tfclient._client.staging import STAGED_BYTES, StagedFeed, is_worth_staging
 from tfclient._client.table_graphs import integer_feed, received
 from tfclient._graphs.effects import Effects
-from tfclient._graphs.wiring.bundle import Bundle, Contents
-from tfclient._graphs.wiring.step import RESULT_SLOT
+from tfclient._recovery.wiring.bundle import Bundle, Contents
+from tfclient._recovery.wiring.step import RESULT_SLOT
 from tfclient._transport.channel import OpenCall
 from tfclient._transport.retry import Backoff, retrying
 from tfclient._transport.status import is_cancellation, is_duplicate

@@ -15,7 +15,7 @@ from tfclient._client.registrar import RegisterOptions, Registrar
 from tfclient._client.registration import Registration
 from tfclient._client.step import Step
 from tfclient._graphs.prune import Subgraph, TensorSpec
-from tfclient._graphs.wiring.step import Delivery, streamed_keys
+from tfclient._recovery.wiring.step import Delivery, streamed_keys
 from tfclient.proto import ExecutorOpts, GraphOptions, RunGraphResponse
 
 

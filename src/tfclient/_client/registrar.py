@@ -12,7 +12,7 @@ from tfclient._client.remote import RemoteSession
 from tfclient._client.result_table import ResultTable
 from tfclient._graphs.namespace import Namespace
 from tfclient._graphs.prune import Subgraph
-from tfclient._graphs.wiring.step import Delivery, StepWiring, wire_step
+from tfclient._recovery.wiring.step import Delivery, StepWiring, wire_step
 from tfclient.proto import ConfigProto, GraphOptions
 
 

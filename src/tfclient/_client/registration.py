@@ -7,7 +7,7 @@ from functools import partial
 from tfclient._client.remote import RemoteSession
 from tfclient._client.result_table import ResultTable
 from tfclient._graphs.prune import Subgraph
-from tfclient._graphs.wiring.step import Delivery, StepWiring
+from tfclient._recovery.wiring.step import Delivery, StepWiring
 
 
 class Registration:

@@ -14,7 +14,7 @@ from tfclient._client.endpoint import Endpoint
 from tfclient._client.lifetime import cancel_all, start_task
 from tfclient._client.mailboxes import Mailboxes
 from tfclient._client.step_ids import StepIds
-from tfclient._graphs.wiring.wires import Site
+from tfclient._recovery.wiring.wires import Site
 from tfclient._transport.channel import Scope
 from tfclient._transport.status import may_be_restart
 from tfclient.errors import Aborted, Closed, ConnectionFailed, WorkerRestarted

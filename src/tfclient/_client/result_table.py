@@ -19,8 +19,8 @@ from tfclient._client.lifetime import all_of, cancel_all, start_task
 from tfclient._client.receiving import receive
 from tfclient._client.remote import RemoteSession
 from tfclient._client.table_graphs import Recipe, TableGraphs
-from tfclient._graphs.wiring import table
-from tfclient._graphs.wiring.bundle import Bundle
+from tfclient._recovery.wiring import table
+from tfclient._recovery.wiring.bundle import Bundle
 from tfclient._transport.retry import RetryPolicy
 from tfclient.errors import (
     Closed,

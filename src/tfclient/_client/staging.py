@@ -13,9 +13,9 @@ import numpy as np
 
 from tfclient._client.lifetime import all_of
 from tfclient._client.result_table import ResultTable
-from tfclient._graphs.wiring import staging
-from tfclient._graphs.wiring.bundle import PLAIN_DTYPES
-from tfclient._graphs.wiring.staging import ROW_BYTES
+from tfclient._recovery.wiring import staging
+from tfclient._recovery.wiring.bundle import PLAIN_DTYPES
+from tfclient._recovery.wiring.staging import ROW_BYTES
 from tfclient._transport.retry import RetryPolicy, retrying
 from tfclient.proto import DataType, TensorProto
 

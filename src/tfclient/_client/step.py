@@ -18,7 +18,7 @@ from tfclient._client.receiving import receive
 from tfclient._client.remote import RemoteSession
 from tfclient._client.result_table import poll_pause
 from tfclient._graphs.prune import TensorSpec
-from tfclient._graphs.wiring.step import FIRST_STREAMED_SLOT
+from tfclient._recovery.wiring.step import FIRST_STREAMED_SLOT
 from tfclient._values.names import RendezvousKey
 from tfclient.errors import Closed, ConnectionFailed, Error, InvalidArgument, Malformed
 from tfclient.proto import RecvTensorRequest

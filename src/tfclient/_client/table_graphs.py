@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tfclient._client.lifetime import cancel_all, start_task
 from tfclient._client.remote import RemoteSession
-from tfclient._graphs.wiring.table import TableGraph
+from tfclient._recovery.wiring.table import TableGraph
 from tfclient._values.tensors import from_numpy, to_numpy
 from tfclient.errors import Malformed
 from tfclient.proto import NamedTensorProto, RunGraphResponse, encoded

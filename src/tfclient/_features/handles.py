@@ -13,7 +13,7 @@ from tfclient._features.model.model import Model
 from tfclient._features.model.upload import Progress
 from tfclient._features.numerics.methods import GraphNumerics
 from tfclient._features.profiling import GraphProfiling
-from tfclient._formats.saved_model.meta_graph import ModelPath, Tags
+from tfclient._models.saved_model.meta_graph import ModelPath, Tags
 from tfclient._transport.channel import Attempt, Metadata
 from tfclient._transport.retry import RetryPolicy
 

@@ -9,9 +9,9 @@ from functools import partial
 from tfclient._client.arguments import Feeds
 from tfclient._client.graph import BaseGraph
 from tfclient._features.program.program import BaseProgram
-from tfclient._formats.profile.profile import Profile, Recording
 from tfclient._graphs.effects import Effects
 from tfclient._graphs.prune import Names
+from tfclient._profile.profile import Profile, Recording
 from tfclient.errors import Error, FailedPrecondition
 from tfclient.proto import (
     ExecutorOpts,

@@ -52,14 +52,14 @@ def tensor_attr(value: Any, dtype: DataType, name: str) -> schema.AttrValue:
     return attr
 
 
-def read_shape(shape: Any) -> Shape:
+def read_shape(shape: schema.TensorShapeProto) -> Shape:
     """Convert a TensorShapeProto. None stands for an unknown rank or size."""
     if shape.unknown_rank:
         return None
     return tuple(dim.size if dim.size >= 0 else None for dim in shape.dim)
 
 
-def write_shape(shape: Any, sizes: Sequence[int | None] | None) -> None:
+def write_shape(shape: schema.TensorShapeProto, sizes: Sequence[int | None] | None) -> None:
     """Fill a TensorShapeProto."""
     shape.SetInParent()
     if sizes is None:
@@ -89,7 +89,7 @@ def set_attr(node: schema.NodeDef, name: str, kind: str | None, value: Any) -> N
         ) from error
 
 
-def _set_list(target: Any, kind: str, values: Any) -> None:
+def _set_list(target: schema.AttrValue.ListValue, kind: str, values: Any) -> None:
     if isinstance(values, str | bytes):
         raise TypeError("got a string")
     target.SetInParent()
@@ -120,11 +120,11 @@ def _to_bool(value: Any) -> bool:
     return bool(value)
 
 
-def _write_tensor(tensor: Any, value: Any) -> None:
+def _write_tensor(tensor: schema.TensorProto, value: Any) -> None:
     tensor.CopyFrom(tensor_attr(value, natural_dtype(value), "value").tensor)
 
 
-def _write_function(function: Any, name: str) -> None:
+def _write_function(function: schema.NameAttrList, name: str) -> None:
     function.name = name
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import re
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeGuard, TypeVar
 
-from tfclient._formats.files import file_errors
+from tfclient._files import file_errors
 from tfclient._graphs import schema
 from tfclient.errors import InvalidArgument, Malformed, TooLarge
 
@@ -27,7 +27,7 @@ class HasGraphDef(Protocol):
 GraphSource: TypeAlias = (
     str | os.PathLike[str] | bytes | bytearray | memoryview | Serializable | HasGraphDef
 )
-_Message = TypeVar("_Message")
+_Message = TypeVar("_Message", bound="schema.Message")
 
 MAX_BYTES = 2**31 - 1
 _HEAD_BYTES = 4096
@@ -73,14 +73,14 @@ def load_graph(source: GraphSource) -> schema.GraphDef:
 def read_message(path: str | os.PathLike[str], cls: type[_Message]) -> _Message:
     """Read a protobuf message: as text from a .pbtxt file, and as binary from any other."""
     path = Path(path)
-    message: _Message
+    message: _Message | None
     with file_errors("read", path):
         _check_size(path.stat().st_size, repr(str(path)))
         try:
             if path.suffix.lower() == ".pbtxt":
                 message = _parse_text(path.read_text(encoding="utf-8-sig"), cls)
             elif (message := _parse_binary(path.read_bytes(), cls)) is None:
-                raise Malformed(_parse_failure(message))
+                raise Malformed(_parse_failure(None))
         except (Malformed, UnicodeDecodeError) as error:
             reason = error.message if isinstance(error, Malformed) else "it is not UTF-8 text"
             with path.open("rb") as file:
@@ -125,31 +125,27 @@ def _check_size(size: int, label: str) -> None:
         raise TooLarge(f"{label} has {size:,} bytes, over protobuf's limit of 2 GiB")
 
 
-def _parse_binary(data: bytes, cls: Any) -> Any:
+def _parse_binary(data: bytes, cls: type[_Message]) -> _Message | None:
     """Return the message, or None when the data is not one."""
-    from google.protobuf.message import DecodeError
-
     try:
         return cls.FromString(data)
-    except DecodeError:
+    except schema.DecodeError:
         return None
 
 
-def _parse_text(text: str, cls: Any) -> Any:
-    from google.protobuf import message, text_format
-
+def _parse_text(text: str, cls: type[_Message]) -> _Message:
     try:
         # The binary parser applies the nesting limit that a worker would.
-        return cls.FromString(text_format.Parse(text, cls()).SerializeToString())
-    except text_format.ParseError as error:
+        return cls.FromString(schema.text_format.Parse(text, cls()).SerializeToString())
+    except schema.text_format.ParseError as error:
         # The parser quotes the whole line, which can be a tensor's contents.
         reason = re.sub(r"(?s) : '.*': ", " : ", str(error))[:_MAX_REASON]
         raise Malformed(f"at line {reason}" if error.GetLine() else reason) from None
-    except (RecursionError, message.Error):
+    except (RecursionError, schema.DecodeError):
         raise Malformed("it is nested over 100 levels deep") from None
 
 
-def _has_nodes(graph_def: Any) -> bool:
+def _has_nodes(graph_def: schema.GraphDef | None) -> TypeGuard[schema.GraphDef]:
     """Tell a graph from another message whose fields happen to parse as one."""
     if graph_def is None or not graph_def.node:
         return False
@@ -157,7 +153,7 @@ def _has_nodes(graph_def: Any) -> bool:
     return bool(op and op.isprintable())
 
 
-def _parse_failure(message: Any) -> str:
+def _parse_failure(message: schema.GraphDef | None) -> str:
     if message is None:
         return "it is truncated, nested over 100 levels deep or of another format"
     return "its first node has no op" if message.node else "it has no nodes"

@@ -8,11 +8,11 @@ spelled `name:type[=default]`. A line is parsed when its op is first asked for.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tfclient._graphs import schema
 from tfclient.errors import InvalidArgument, NotFound, TooLarge
@@ -44,7 +44,7 @@ class Signature:
     inputs: tuple[Argument, ...]
     outputs: tuple[Argument, ...]
     attr_types: Mapping[str, str]
-    defaults: Mapping[str, Any]
+    defaults: Mapping[str, schema.AttrValue]
 
     @cached_property
     def required_attrs(self) -> frozenset[str]:
@@ -54,7 +54,7 @@ class Signature:
     def takes_functions(self) -> bool:
         return any(kind in ("func", "list(func)") for kind in self.attr_types.values())
 
-    def attr(self, node: schema.NodeDef, name: str) -> Any:
+    def attr(self, node: schema.NodeDef, name: str) -> schema.AttrValue:
         """Return the node's AttrValue, or else the op's default."""
         # Indexing a protobuf map inserts the key, which would change the caller's graph.
         value = node.attr.get(name, self.defaults.get(name))
@@ -66,7 +66,7 @@ class Signature:
         dtypes: list[DataType] = []
         for output in self.outputs:
             if output.type_list_attr:
-                numbers = self.attr(node, output.type_list_attr).list.type
+                numbers = self.attr(node, output.type_list_attr).list.type[:]
             else:
                 numbers = [output.dtype or self.attr(node, output.type_attr).type]
             if output.number_attr:
@@ -123,8 +123,6 @@ def _lines() -> dict[str, str]:
 
 @cache
 def _parse_line(op: str) -> Signature:
-    from google.protobuf import text_format
-
     fields = _lines()[op].split("\t")
     _, stateful, inputs, outputs = (*fields, "", "", "")[:4]
     attr_types, defaults = {}, {}
@@ -132,7 +130,7 @@ def _parse_line(op: str) -> Signature:
         declaration, has_default, default = field.partition("=")
         name, _, attr_types[name] = declaration.partition(":")
         if has_default:
-            defaults[name] = text_format.Parse(default, schema.AttrValue())
+            defaults[name] = schema.text_format.Parse(default, schema.AttrValue())
     return Signature(
         op,
         bool(stateful),
@@ -157,8 +155,8 @@ def _parse_argument(text: str, attr_types: Mapping[str, str]) -> Argument:
     )
 
 
-def _function_signature(op_def: Any) -> Signature:
-    def arguments(arg_defs: Any) -> tuple[Argument, ...]:
+def _function_signature(op_def: schema.OpDef) -> Signature:
+    def arguments(arg_defs: Iterable[schema.OpDef.ArgDef]) -> tuple[Argument, ...]:
         return tuple(
             Argument(arg.name, arg.type, arg.type_attr, arg.type_list_attr, arg.number_attr, False)
             for arg in arg_defs

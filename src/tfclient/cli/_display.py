@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Self, TextIO
 
 import click
 
-from tfclient._values.text import format_size, plain
+from tfclient._text import format_size, plain
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfclient import TensorSpec
-from tfclient._formats.files import file_errors
+from tfclient._files import file_errors
 from tfclient._values.feeds import coerce
 from tfclient.cli import _json_tensors
 from tfclient.cli._numpy_files import NPY_MAGIC, NPZ_MAGIC, read_npy, read_npz

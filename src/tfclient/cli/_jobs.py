@@ -12,13 +12,13 @@ import click
 
 from tfclient import Cluster, Worker
 from tfclient._features.model.model import DEFAULT_SIGNATURE
-from tfclient._formats.files import file_errors
-from tfclient._formats.saved_model.folder import GRAPH_FILES
-from tfclient._formats.saved_model.meta_graph import read_signatures
+from tfclient._files import file_errors
 from tfclient._graphs.load import load_graph
 from tfclient._graphs.prune import prune
 from tfclient._graphs.spelling import did_you_mean, input_node, split_tensor_name
-from tfclient._values.text import listed
+from tfclient._models.saved_model.folder import GRAPH_FILES
+from tfclient._models.saved_model.meta_graph import read_signatures
+from tfclient._text import listed
 from tfclient.cli._display import Activity
 from tfclient.cli._guesses import guess
 from tfclient.cli._inputs import as_arrays

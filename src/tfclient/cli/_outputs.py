@@ -12,7 +12,7 @@ import click
 import numpy as np
 from numpy.typing import NDArray
 
-from tfclient._formats.files import check_writable, whole_file
+from tfclient._files import check_writable, whole_file
 from tfclient.cli._display import format_shape, say, show, show_json, width
 from tfclient.cli._json_tensors import describe, to_json
 from tfclient.cli._numpy_files import write_npy, write_npz

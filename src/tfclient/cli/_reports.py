@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tfclient._formats.profile.table import short_device
-from tfclient._values.text import format_seconds, format_size
+from tfclient._profile.table import short_device
+from tfclient._text import format_seconds, format_size
 from tfclient.cli._display import bar, show, show_table, table_width, width
 from tfclient.cli._options import together
 
 if TYPE_CHECKING:
-    from tfclient._formats.profile.profile import Profile
-    from tfclient._formats.profile.table import NodeProfile, OpProfile
+    from tfclient._profile.profile import Profile
+    from tfclient._profile.table import NodeProfile, OpProfile
     from tfclient.debug import NumericsReport
 
 _ROOM_FOR_MEMORY = 80

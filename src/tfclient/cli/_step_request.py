@@ -11,7 +11,7 @@ from typing import Any, Literal
 import click
 
 from tfclient import Cluster, Task
-from tfclient._values.text import format_size
+from tfclient._text import format_size
 from tfclient.cli._display import Activity, json_option
 from tfclient.cli._inputs import read_feeds
 from tfclient.cli._jobs import GraphJob, ModelJob, saved_model_folder

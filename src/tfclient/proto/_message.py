@@ -12,7 +12,6 @@ from betterproto2 import Casing, OutputFormat
 
 from tfclient.proto._fields import UNKNOWN, Field, deferred_fields, fields_of
 from tfclient.proto._generated.message_pool import default_message_pool
-from tfclient.proto._pool import pool, upb_class
 from tfclient.proto._wire import DecodeError, EncodeError, decode, encode
 
 M = TypeVar("M", bound="Message")
@@ -102,26 +101,27 @@ class Message(betterproto2.Message):
                 casing=casing,
                 include_default_values=include_default_values,
             )
-        from google.protobuf import json_format, message
+        from tfclient.proto._pool import DecodeError as UpbError
+        from tfclient.proto._pool import json_format, pool
 
         try:
             return json_format.MessageToDict(
                 self._upb_class().FromString(bytes(self)),
                 always_print_fields_with_no_presence=include_default_values,
                 preserving_proto_field_name=casing is Casing.SNAKE,
-                descriptor_pool=pool(),
+                descriptor_pool=pool,
             )
-        except (json_format.Error, message.Error, TypeError) as error:
+        except (json_format.Error, UpbError, TypeError) as error:
             raise EncodeError(f"Cannot write {type(self).__name__} as JSON: {error}") from None
 
     @classmethod
     def from_dict(cls, value: Any, *, ignore_unknown_fields: bool = False) -> Self:
         """Parses protobuf's JSON form from a dict, or raises `DecodeError`."""
-        from google.protobuf import json_format
+        from tfclient.proto._pool import json_format, pool
 
         parsed = cls._upb_class()()
         try:
-            json_format.ParseDict(value, parsed, ignore_unknown_fields, pool())
+            json_format.ParseDict(value, parsed, ignore_unknown_fields, pool)
         except (json_format.Error, TypeError, ValueError) as error:
             raise DecodeError(f"Cannot parse {cls.__name__}: {error}") from None
         return cls.parse(parsed.SerializeToString())
@@ -185,6 +185,8 @@ class Message(betterproto2.Message):
 
     @classmethod
     def _upb_class(cls) -> Any:
+        from tfclient.proto._pool import upb_class
+
         return upb_class(default_message_pool.type_to_url[cls].rpartition("/")[2])
 
 

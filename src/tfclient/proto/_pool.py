@@ -1,28 +1,33 @@
-"""The same schema for Google's protobuf runtime, which is imported on first use.
+"""The same schema for Google's protobuf runtime (upb).
 
-The pool is private because TensorFlow puts the same names in the default one.
+Classes from two pools do not mix, so there must be exactly one, whichever threads ask first.
+Everything is therefore built while this module is imported, which Python does once. The pool is
+private because TensorFlow puts the same names in the default one.
 """
 
-from functools import cache
+from importlib.resources import files
 from typing import Any
 
+from google.protobuf import (
+    descriptor_pb2,
+    descriptor_pool,
+    json_format,
+    message_factory,
+    text_format,
+)
+from google.protobuf.message import DecodeError
 
-@cache
-def pool() -> Any:
-    """Returns the `DescriptorPool` of every message in proto/."""
-    from importlib.resources import files
+__all__ = ["DecodeError", "json_format", "pool", "text_format", "upb_class"]
 
-    from google.protobuf import descriptor_pb2, descriptor_pool
+_descriptors = files("tfclient.proto._generated").joinpath("descriptors.binpb").read_bytes()
+_files = descriptor_pb2.FileDescriptorSet.FromString(_descriptors).file
 
-    data = files("tfclient.proto._generated").joinpath("descriptors.binpb").read_bytes()
-    descriptors = descriptor_pool.DescriptorPool()
-    for file in descriptor_pb2.FileDescriptorSet.FromString(data).file:
-        descriptors.AddSerializedFile(file.SerializeToString())
-    return descriptors
+pool = descriptor_pool.DescriptorPool()
+for _file in _files:
+    pool.AddSerializedFile(_file.SerializeToString())
+_classes = message_factory.GetMessageClassesForFiles([file.name for file in _files], pool)
 
 
 def upb_class(full_name: str) -> Any:
     """Returns the class of a message such as `tensorflow.GraphDef`, or raises `KeyError`."""
-    from google.protobuf import message_factory
-
-    return message_factory.GetMessageClass(pool().FindMessageTypeByName(full_name))
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName(full_name))

@@ -17,7 +17,7 @@ from tfclient._features.numerics.methods import ProgramNumerics
 from tfclient._features.profiling import ProgramProfiling
 from tfclient._features.program.master import session_config
 from tfclient._features.program.program import LoadOptions
-from tfclient._formats.files import as_path, file_errors
+from tfclient._files import as_path, file_errors
 from tfclient._graphs.load import GraphSource
 from tfclient._transport.address import Address
 from tfclient._transport.channel import Attempt, Metadata

@@ -11,7 +11,8 @@ from typing import Any
 from tfclient._client.graph import BaseGraph
 from tfclient._client.session import BaseSession
 from tfclient._features.model.upload import Asset, LocalFile
-from tfclient._formats.saved_model.folder import (
+from tfclient._graphs.builder import GraphBuilder
+from tfclient._models.saved_model.folder import (
     GRAPH_FILES,
     VARIABLES,
     LocalFolder,
@@ -20,8 +21,7 @@ from tfclient._formats.saved_model.folder import (
     graph_file,
     refuse_keras_file,
 )
-from tfclient._formats.saved_model.meta_graph import MetaGraph, Tags
-from tfclient._graphs.builder import GraphBuilder
+from tfclient._models.saved_model.meta_graph import MetaGraph, Tags
 from tfclient.errors import NotFound
 
 

@@ -20,7 +20,7 @@ from tfclient.errors import Error, InvalidArgument, NotFound
 
 if TYPE_CHECKING:
     from tfclient._features.handles import Graph, Session
-    from tfclient._formats.saved_model.meta_graph import MetaGraph
+    from tfclient._models.saved_model.meta_graph import MetaGraph
 
 _UNREGISTERED = "Op type not registered"
 

@@ -13,9 +13,9 @@ from tfclient._features.model.files import ModelFiles, find_here, find_on_worker
 from tfclient._features.model.graphs import ModelGraphs, explained
 from tfclient._features.model.signature import Signature, Signatures
 from tfclient._features.model.upload import Progress, Upload
-from tfclient._formats.files import path_text
-from tfclient._formats.saved_model.meta_graph import ModelPath, Tags
+from tfclient._files import path_text
 from tfclient._graphs.prune import TensorSpec
+from tfclient._models.saved_model.meta_graph import ModelPath, Tags
 from tfclient.errors import InvalidArgument, Malformed, NotFound, Unimplemented
 from tfclient.proto import DataType
 

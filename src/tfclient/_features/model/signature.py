@@ -11,18 +11,18 @@ import numpy as np
 from tfclient._client.arguments import Feeds, Outputs
 from tfclient._client.step import Step
 from tfclient._features.model.graphs import ModelGraphs, explained
-from tfclient._formats.saved_model.signatures import SignatureSpec
 from tfclient._graphs.prune import Subgraph, TensorSpec
 from tfclient._graphs.spelling import did_you_mean, split_tensor_name
+from tfclient._models.saved_model.signatures import SignatureSpec
+from tfclient._text import listed
 from tfclient._values.feeds import coerce
 from tfclient._values.tensors import to_numpy
-from tfclient._values.text import listed
 from tfclient.errors import InvalidArgument, NotFound
 
 if TYPE_CHECKING:
     from tfclient._features.handles import Graph
-    from tfclient._formats.numerics_report import NumericsReport
-    from tfclient._formats.profile.profile import Profile
+    from tfclient._profile.profile import Profile
+    from tfclient._report import NumericsReport
 
 T = TypeVar("T")
 Keys = frozenset[str]

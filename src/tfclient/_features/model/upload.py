@@ -19,9 +19,9 @@ from tfclient._client.lifetime import Resource, all_of, cancel_all, start_task
 from tfclient._client.session import BaseSession
 from tfclient._client.worker import BaseWorker
 from tfclient._features.model import upload_graphs
-from tfclient._formats.files import file_errors
-from tfclient._formats.saved_model.folder import INDEX, shard_suffixes
+from tfclient._files import file_errors
 from tfclient._graphs.builder import GraphBuilder
+from tfclient._models.saved_model.folder import INDEX, shard_suffixes
 from tfclient.errors import DataLoss, FailedPrecondition, WorkerRestarted
 
 Progress: TypeAlias = Callable[[int, int], object]

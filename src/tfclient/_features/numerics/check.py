@@ -17,12 +17,13 @@ from tfclient import errors
 from tfclient._client.arguments import Feeds, Outputs
 from tfclient._client.chores import Chores
 from tfclient._client.lifetime import cancel_all, start_task
-from tfclient._features.numerics.log import StepLog
-from tfclient._formats.dump.writer import check_writable
-from tfclient._formats.numerics_report import Finding, NumericsReport, blame
 from tfclient._graphs.namespace import user_names
-from tfclient._graphs.probes.instrument import Probed
-from tfclient._graphs.probes.log import CAPACITY
+from tfclient._report import Finding, NumericsReport
+from tfclient.debug._blame import blame
+from tfclient.debug._dump.writer import check_writable
+from tfclient.debug._probes.instrument import Probed
+from tfclient.debug._probes.log import CAPACITY
+from tfclient.debug._step_log import StepLog
 
 Within = Callable[[Callable[[], Awaitable[Outputs]]], Awaitable[Outputs]]
 

@@ -18,13 +18,14 @@ from tfclient._client.lifetime import all_of, close_all
 from tfclient._client.registrar import RegisterOptions
 from tfclient._features.numerics.check import Checker, ProbedCopy
 from tfclient._features.program.program import BaseProgram
-from tfclient._formats.numerics_report import NumericsReport, Patterns, finding_filter
 from tfclient._graphs import schema
 from tfclient._graphs.placement import place
-from tfclient._graphs.probes.beside import copy_beside
-from tfclient._graphs.probes.instrument import instrument
-from tfclient._graphs.probes.log import LogName, build_drain
 from tfclient._graphs.prune import Names, Subgraph, as_names, prune
+from tfclient._report import NumericsReport
+from tfclient.debug._blame import Patterns, finding_filter
+from tfclient.debug._probes.beside import copy_beside
+from tfclient.debug._probes.instrument import instrument
+from tfclient.debug._probes.log import LogName, build_drain
 from tfclient.errors import Closed, DeadTensor, WorkerRestarted
 from tfclient.proto import DeviceAttributes
 

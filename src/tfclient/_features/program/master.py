@@ -24,7 +24,7 @@ from tfclient._features.program.transfers import transfers_logged
 from tfclient._features.program.wiring import table_graph
 from tfclient._graphs import schema
 from tfclient._graphs.experimental import refuse_ignored
-from tfclient._graphs.wiring.wires import Site
+from tfclient._recovery.wiring.wires import Site
 from tfclient.errors import (
     Aborted,
     Cancelled,

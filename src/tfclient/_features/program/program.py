@@ -20,7 +20,7 @@ from tfclient._graphs import schema
 from tfclient._graphs.effects import Effects
 from tfclient._graphs.load import GraphSource, load_graph
 from tfclient._graphs.prune import Names, TensorSpec, as_names, prune
-from tfclient._graphs.wiring.step import Delivery
+from tfclient._recovery.wiring.step import Delivery
 from tfclient._values.cluster_spec import Task
 from tfclient.errors import DeadlineExceeded, FailedPrecondition, InvalidArgument
 from tfclient.proto import ConfigProto, RunMetadata, RunOptions

@@ -9,8 +9,8 @@ from tfclient._graphs import schema
 from tfclient._graphs.builder import Tensor
 from tfclient._graphs.prune import Subgraph, TensorSpec
 from tfclient._graphs.spelling import split_tensor_name
-from tfclient._graphs.wiring.step import Delivery, StepWires, StepWiring
-from tfclient._graphs.wiring.wires import Site, Wires
+from tfclient._recovery.wiring.step import Delivery, StepWires, StepWiring
+from tfclient._recovery.wiring.wires import Site, Wires
 from tfclient.proto import DataType
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 from tfclient import TensorSpec
-from tfclient._formats.saved_model.meta_graph import read_signatures, read_tags
 from tfclient._graphs.load import load_graph
+from tfclient._models.saved_model.meta_graph import read_signatures, read_tags
 from tfclient._values.dtypes import dtype_name
 from tfclient.cli._display import format_shape, json_option, show, show_json, show_table
 from tfclient.cli._guesses import guess

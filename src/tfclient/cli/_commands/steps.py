@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from tfclient._formats.files import check_writable
+from tfclient._files import check_writable
 from tfclient.cli import _reports
 from tfclient.cli._display import show_json
 from tfclient.cli._exits import Exit, complain

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tfclient import DeviceName, RendezvousKey, Task, TaskStatus
 from tfclient._client.lifetime import all_of
-from tfclient._values.text import format_seconds, format_size
+from tfclient._text import format_seconds, format_size
 from tfclient.cli._display import (
     Activity,
     json_option,

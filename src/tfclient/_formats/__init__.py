@@ -1,1 +1,0 @@
-"""File formats: SavedModels, debugger dumps, profiles and traces."""

@@ -1,0 +1,1 @@
+"""Reading, uploading, loading and calling SavedModels."""

@@ -1,0 +1,1 @@
+"""The life of one step, and what lets it survive a failing connection."""

@@ -1,0 +1,227 @@
+"""Turns a pruned graph into one that a worker can run for us.
+
+Each run is fed a fresh ticket, and files entries in the result table under keys counted from it:
+
+| Key | Entry |
+|---|---|
+| ticket | From the start: the pulse, a handle that is valid for as long as the step runs |
+| ticket + 1 | Once all is done: the bundle of all outputs, or an empty one when streaming |
+| ticket + 2 + i | When streaming: the bundle of output i, as soon as it is ready |
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from tfclient._graphs import schema
+from tfclient._graphs.builder import Tensor
+from tfclient._graphs.effects import Effects
+from tfclient._graphs.namespace import Namespace
+from tfclient._graphs.placement import place
+from tfclient._graphs.prune import Subgraph, TensorSpec
+from tfclient._recovery.wiring.bundle import PLAIN_DTYPES, Bundle
+from tfclient._recovery.wiring.wires import Site, Wires
+from tfclient.proto import DataType
+
+RESULT_SLOT = 1
+FIRST_STREAMED_SLOT = 2
+
+
+class Delivery(enum.Enum):
+    """How outputs leave a step, besides by the result table."""
+
+    REPLY = "together, in RunGraph's reply"
+    KEPT = "together, by the table alone"
+    SENT = "one by one, each to a RecvTensor"
+    FILED = "one by one, by the table alone"
+
+
+@dataclass(frozen=True)
+class StepWiring:
+    """The keys and formats of a wired graph."""
+
+    label: str
+    ticket_key: str
+    has_pulse: bool
+    watchdog_key: str | None
+    feed_keys: list[str]
+    result: Bundle
+    result_keys: list[str]
+    streamed: list[Bundle]
+
+    @property
+    def slots(self) -> int:
+        return FIRST_STREAMED_SLOT + len(self.streamed)
+
+
+def _is_watched(subgraph: Subgraph) -> bool:
+    """Whether a step may wait or loop, and has no function whose error a watchdog would hide."""
+    may_linger = subgraph.effects is Effects.WRITES or subgraph.may_be_dead
+    return may_linger and not subgraph.graph_def.library.function
+
+
+def _wires(subgraph: Subgraph, site: Site, delivery: Delivery) -> Wires:
+    traits = subgraph.may_be_dead, subgraph.has_ref_variables, subgraph.uses_rendezvous
+    return Wires(
+        site,
+        subgraph.feeds,
+        subgraph.fetches,
+        subgraph.targets,
+        traits,
+        delivery,
+        _is_watched(subgraph),
+    )
+
+
+def streamed_keys(subgraph: Subgraph, site: Site) -> list[str]:
+    """The rendezvous key on which each output is sent when streaming."""
+    wires = _wires(subgraph, site, Delivery.SENT)
+    return [str(wires.key(f"output{index}")) for index in range(len(subgraph.fetches))]
+
+
+def wire_step(
+    subgraph: Subgraph,
+    site: Site,
+    namespace: Namespace,
+    *,
+    devices: Sequence[str],
+    default_device: str,
+    delivery: Delivery,
+) -> tuple[bytes, StepWiring]:
+    """The serialised graph to register, and how to talk to it."""
+    graph_def = schema.GraphDef()
+    graph_def.CopyFrom(subgraph.graph_def)
+    place(graph_def, devices, default_device)
+    wires = _wires(subgraph, site, delivery)
+    step = StepWires(wires, subgraph, namespace.admit(graph_def))
+    with wires.device(site.device):
+        wiring = step.build(graph_def, delivery)
+    # Concatenated messages merge, and ours goes first so that the user's versions stand.
+    return wires.SerializeToString() + graph_def.SerializeToString(), wiring
+
+
+def _hold_until(started: Tensor, graph_def: schema.GraphDef) -> None:
+    """Let nothing run before `started`.
+
+    So a step with no entry has had no side effects. And none of our receives is pending when a
+    function fails, which would be cancelled first and hide the function's error.
+    """
+    for node in graph_def.node:
+        if not node.input:
+            node.input.append(f"^{started.node}")
+
+
+class StepWires:
+    def __init__(self, wires: Wires, subgraph: Subgraph, renamed: Mapping[str, str]) -> None:
+        self._wires = wires
+        self._subgraph = subgraph
+        self._renamed = renamed
+
+    def build(self, graph_def: schema.GraphDef, delivery: Delivery) -> StepWiring:
+        wires, subgraph = self._wires, self._subgraph
+        self._ticket, ticket_key = wires.receive("ticket", DataType.DT_INT64)
+        feeds = [wires.receive(f"feed{i}", feed.dtype) for i, feed in enumerate(subgraph.feeds)]
+        received = [tensor for tensor, _ in feeds]
+        # A TensorArray is freed when its step ends, however it ends. But so is every other one
+        # under its step id, which a graph that sends or receives may share.
+        has_pulse = not subgraph.uses_rendezvous or delivery in (Delivery.KEPT, Delivery.FILED)
+        pulse = [self._ticket]
+        if has_pulse:
+            empty = wires.constant(0, "int32")
+            pulse = list(wires.op("TensorArrayV3", empty, dtype=DataType.DT_FLOAT).outputs)
+        started = self._started = wires.store(self._ticket, pulse, *received)
+        _hold_until(started, graph_def)
+        self._connect_feeds(graph_def, received)
+
+        outputs = [self._output(fetch) for fetch in subgraph.fetches]
+        finished = [wires.tensor(self._node(name), DataType.DT_FLOAT) for name in subgraph.targets]
+        streamed = []
+        if delivery in (Delivery.SENT, Delivery.FILED):
+            for index, output in enumerate(outputs):
+                bundle, _, stored = self._store(FIRST_STREAMED_SLOT + index, [output], [])
+                if delivery is Delivery.SENT:
+                    # Too large a tensor would crash some workers, so it is sent as a dead one.
+                    fits = wires.op("Switch", self._ticket, bundle.fits_a_message(wires, output))
+                    after = [stored, wires.op("Identity", fits.output(1))]
+                    wires.offer(f"output{index}", wires.op("Identity", output, after=after))
+                streamed.append(bundle)
+                finished.append(stored)
+            outputs = []
+        result, packed, stored = self._store(RESULT_SLOT, outputs, finished)
+        # A send can fail, which must not stop the result from being filed.
+        result_keys = [wires.offer(f"result{i}", part, stored) for i, part in enumerate(packed)]
+        return StepWiring(
+            label=wires.label,
+            ticket_key=ticket_key,
+            has_pulse=has_pulse,
+            watchdog_key=self._watchdog(stored),
+            feed_keys=[key for _, key in feeds],
+            result=result,
+            result_keys=result_keys,
+            streamed=streamed,
+        )
+
+    def _node(self, name: str) -> str:
+        return self._renamed.get(name, name)
+
+    def _connect_feeds(self, graph_def: schema.GraphDef, received: list[Tensor]) -> None:
+        sources = {
+            self._node(feed.source.rpartition(":")[0]): tensor
+            for feed, tensor in zip(self._subgraph.feeds, received, strict=True)
+        }
+        for node in graph_def.node if sources else ():
+            if (source := sources.get(node.name)) is not None:
+                node.op = "Identity"
+                node.input.insert(0, source.name)
+                node.attr.clear()
+                node.attr["T"].type = source.dtype
+
+    def _output(self, fetch: TensorSpec) -> Tensor:
+        node, _, index = fetch.source.rpartition(":")
+        output = self._wires.tensor(f"{self._node(node)}:{index}", fetch.dtype)
+        if not self._subgraph.has_ref_variables:
+            return output
+        # It may share a reference variable's buffer, which later steps change in place.
+        if fetch.dtype == DataType.DT_STRING:
+            return self._wires.op("DeepCopy", output)
+        if fetch.dtype in PLAIN_DTYPES:
+            return self._wires.op("Snapshot", output)
+        # Copy takes any other dtype, but copies only when it names a debugger to copy for.
+        return self._wires.op("Copy", output, debug_ops_spec=["DebugIdentity;none;0"])
+
+    def _store(
+        self, slot: int, outputs: list[Tensor], after: list[Tensor]
+    ) -> tuple[Bundle, list[Tensor], Tensor]:
+        wires, may_be_dead = self._wires, self._subgraph.may_be_dead
+        dead = []
+        if may_be_dead:
+            merges = [self._or_empty(output) for output in outputs]
+            outputs, dead = merges, [merge.output(1) for merge in merges]
+            after = [wires.op("ControlTrigger", after=after)] if after else []
+        bundle = Bundle([output.dtype for output in outputs], may_be_dead=may_be_dead)
+        key = wires.op("AddV2", self._ticket, wires.integers(slot), after=self._started)
+        packed = bundle.pack(wires, key, outputs, dead)
+        return bundle, packed, wires.store(key, [*packed, *outputs], *after)
+
+    def _or_empty(self, output: Tensor) -> Tensor:
+        """A Merge that gives the output if it is alive, and an empty tensor if it is dead."""
+        wires = self._wires
+        # Merge takes the first live input, so the stand-in must come second. GuaranteeConst is an
+        # Identity that counts as stateful, which keeps optimisers from undoing that order.
+        output = wires.op("GuaranteeConst", output)
+        settled = wires.op("ControlTrigger", after=output)
+        empty = wires.op("GuaranteeConst", wires.constant([], output.dtype), after=settled)
+        return wires.op("Merge", [output, empty])
+
+    def _watchdog(self, last: Tensor) -> str | None:
+        """Keep a receive pending to the end, so that CleanupGraph can cancel the step.
+
+        Nothing else can, once its call is on a connection that is gone. Feeding the returned key
+        calls the watchdog off.
+        """
+        if not _is_watched(self._subgraph):
+            return None
+        self._wires.receive("watchdog", DataType.DT_INT64)
+        return self._wires.offer("watchdog", self._ticket, last)
