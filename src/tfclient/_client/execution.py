@@ -193,8 +193,8 @@ class Execution:
 
     async def _run_attached(self) -> bool:
         """Run the step at most once, in one call. Returns False if a cut stopped it."""
-        adopters, request_id = self._session.scope.adopters, self._request.request_id
-        adopters[request_id] = self._adopt
+        cancellers, request_id = self._session.scope.cancellers, self._request.request_id
+        cancellers[request_id] = self._adopt
         try:
             self.reply = await self._session.run_graph(self._request)
         except ConnectionFailed as failure:
@@ -204,7 +204,7 @@ class Execution:
             self.ended = not isinstance(error, Closed | Malformed)
             raise
         finally:
-            del adopters[request_id]
+            del cancellers[request_id]
             if self.cancelling is not None:
                 # The caller's next call should find the step gone.
                 await asyncio.wait([self.cancelling], timeout=_CANCEL_SECONDS)

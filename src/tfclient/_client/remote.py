@@ -148,8 +148,8 @@ class RemoteSession:
     async def end_calls(self) -> None:
         """Steps go first, because cancelling them takes calls of its own."""
         self._ending = True
-        if self.scope.adopters:
-            self.scope.give_up_adoptable(_closed)
+        if self.scope.cancellers:
+            self.scope.give_up_on_steps(_closed)
             await asyncio.sleep(0)
         if self._last_work:
             await asyncio.wait(self._last_work, timeout=self.endpoint.close_seconds() / 5)

@@ -196,7 +196,7 @@ class ResultTable:
     def _sweep_unless_busy(self) -> None:
         """A few small entries can wait for a step under way, whose end plans the next sweep."""
         self._timer = None
-        if self._may_hold_large or not self._session.scope.adopters:
+        if self._may_hold_large or not self._session.scope.cancellers:
             self._sweep_now()
 
     def _sweep_now(self) -> None:

@@ -15,11 +15,13 @@ from typing import Any, NamedTuple, Self, TypeVar, cast
 import grpclib.client
 from grpclib.metadata import Deadline, encode_metadata, encode_timeout
 
+from tfclient._lifetime.home import Home
 from tfclient._transport.address import Address
+from tfclient._transport.connection import JOINED_BYTES, Connection, Exchange
 from tfclient._transport.dialer import Dialer
 from tfclient._transport.framing import MESSAGE_PREFIX
-from tfclient._transport.internals import JOINED_BYTES, Connection, Exchange, Headers
 from tfclient._transport.retry import attempt_number
+from tfclient._transport.status import Headers
 from tfclient._values.tensors import MAX_MESSAGE_BYTES
 from tfclient.errors import (
     DeadlineExceeded,
@@ -35,7 +37,7 @@ Metadata = Mapping[str, str | bytes] | Collection[tuple[str, str | bytes]]
 Stub = TypeVar("Stub")
 AnyError = TypeVar("AnyError", bound=Error)
 
-_NO_SUCH_ROUTE = "/tfclient.Liveness/Knock"
+_NO_SUCH_ROUTE = "/tfclient.Liveness/Probe"
 _log = logging.getLogger("tfclient")
 
 
@@ -85,6 +87,7 @@ class Channel:
         if context is not None:
             context.set_alpn_protocols(["h2"])
         self.address = str(address)
+        self.home = Home()
         self.task: str | None = None
         self.on_attempt = on_attempt
         self._scheme = b"https" if context else b"http"
@@ -152,13 +155,14 @@ class Scope:
     """Calls on a channel that can be ended together. Stubs take it as their channel.
 
     Attributes:
-        adopters: By request id, who takes over cancelling the call if its caller is cancelled.
+        cancellers: By request id, a function that is handed the call if its caller gives up, to
+            cancel it at a better moment. Any other call is cancelled at once.
     """
 
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
         self.calls: set[_Call] = set()
-        self.adopters: dict[int, Callable[[OpenCall], None]] = {}
+        self.cancellers: dict[int, Callable[[OpenCall], None]] = {}
         self.make_error: Callable[[], Error] | None = None
 
     @property
@@ -179,6 +183,7 @@ class Scope:
         deadline: Deadline | None = None,
         metadata: Metadata | None = None,
     ) -> _Call:
+        self.channel.home.check()
         self.check()
         headers = self.channel.headers(route)
         if metadata:
@@ -193,10 +198,10 @@ class Scope:
         if self.make_error is not None:
             raise self.channel.locate(self.make_error())
 
-    def give_up_adoptable(self, make_error: Callable[[], Error]) -> None:
-        """Fail the calls that have an adopter, and hand them over as if they were cancelled."""
+    def give_up_on_steps(self, make_error: Callable[[], Error]) -> None:
+        """Fail the calls that have a canceller, and hand them to it as if they were cancelled."""
         for call in self.calls:
-            if call.request_id in self.adopters:
+            if call.request_id in self.cancellers:
                 call.given_up = True
                 call.fail(make_error())
 
@@ -234,14 +239,13 @@ class _Call:
         self._size = 0
         self._connection: Connection | None = None
         self._timer = None
-        loop = asyncio.get_running_loop()
-        self._exchange = Exchange(loop.create_future())
+        self._exchange = Exchange()
         if timeout is not None:
             # A second more, because the header's value is rounded down and our timer should win.
             limit = encode_timeout(min(max(timeout, 0), 1e7) + 1)
             self._headers = (*headers, (b"grpc-timeout", limit.encode()))
             late = DeadlineExceeded(f"no reply within {timeout:g} s")
-            self._timer = loop.call_later(timeout, self.fail, late)
+            self._timer = asyncio.get_running_loop().call_later(timeout, self.fail, late)
 
     @property
     def request_id(self) -> int:
@@ -299,7 +303,7 @@ class _Call:
         self._scope.calls.remove(self)
         if self._timer is not None:
             self._timer.cancel()
-        if (connection := self._connection) is not None and not self._is_adopted(connection):
+        if (connection := self._connection) is not None and not self._hand_to_canceller(connection):
             connection.release(self._exchange)
         channel = self._scope.channel
         if isinstance(error, Error):
@@ -310,17 +314,16 @@ class _Call:
             # The error's traceback reaches this call, which must not keep half a tensor alive.
             del self._exchange, self._request
 
-    def _is_adopted(self, connection: Connection) -> bool:
+    def _hand_to_canceller(self, connection: Connection) -> bool:
         exchange = self._exchange
-        if not (self.given_up or exchange.done.cancelled()) or not connection.awaits_reply(
-            exchange
-        ):
+        is_abandoned = self.given_up or exchange.done.cancelled()
+        if not (is_abandoned and connection.awaits_reply(exchange)):
             return False
-        adopt = self._scope.adopters.get(self.request_id)
-        if adopt is not None:
+        canceller = self._scope.cancellers.get(self.request_id)
+        if canceller is not None:
             exchange.done = asyncio.get_running_loop().create_future()
-            adopt(OpenCall(exchange.done, partial(connection.release, exchange)))
-        return adopt is not None
+            canceller(OpenCall(exchange.done, partial(connection.release, exchange)))
+        return canceller is not None
 
     @property
     def _method(self) -> str:

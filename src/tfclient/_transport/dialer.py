@@ -8,9 +8,14 @@ import logging
 from ssl import SSLContext
 
 from tfclient._transport.address import Address
+from tfclient._transport.connection import Connection, Exchange
 from tfclient._transport.framing import MESSAGE_PREFIX
-from tfclient._transport.internals import Connection, Exchange, Headers
-from tfclient._transport.status import connection_closed, connection_failed, from_connect_failure
+from tfclient._transport.status import (
+    Headers,
+    connection_closed,
+    connection_failed,
+    from_connect_failure,
+)
 from tfclient.errors import Error
 
 HANDSHAKE_SECONDS = 5.0
@@ -23,13 +28,13 @@ _log = logging.getLogger("tfclient")
 class Dialer:
     """All callers share its connection, and its attempt to make one."""
 
-    def __init__(self, address: Address, tls: SSLContext | None, knock: Headers) -> None:
+    def __init__(self, address: Address, tls: SSLContext | None, probe_headers: Headers) -> None:
         self.address = address
         self.current: Connection | None = None
         self.failure: Error | None = None  # why the latest attempt to connect failed
         self._tls = tls
-        self._knock_headers = knock
-        self._knocks: set[asyncio.Task[None]] = set()
+        self._probe_headers = probe_headers
+        self._probe_calls: set[asyncio.Task[None]] = set()
         self._dialing: asyncio.Task[Connection | Error] | None = None
         self._watched: dict[Connection, asyncio.TimerHandle] = {}
         self._closed = False
@@ -38,7 +43,7 @@ class Dialer:
         """A new connection, or None if `abandoned` finishes first."""
         if self._closed:
             raise connection_closed()
-        if self._dialing is None or self._dialing.done():
+        if self._dialing is None or self._dialing.done() or self._dialing.cancelling():
             self._dialing = asyncio.create_task(self._dial())
         dialing = self._dialing
         await asyncio.wait((dialing, abandoned), return_when=asyncio.FIRST_COMPLETED)
@@ -51,13 +56,17 @@ class Dialer:
 
     async def aclose(self) -> None:
         self._closed = True
+        self.hang_up()
+        ending = [self._dialing, *(each.closed for each in self._watched), *self._probe_calls]
+        if pending := [each for each in ending if each is not None]:
+            await asyncio.wait(pending)
+
+    def hang_up(self) -> None:
+        """Drop the connection, or the attempt to make it. The next call dials again."""
         if self._dialing is not None:
             self._dialing.cancel()
-            await asyncio.wait([self._dialing])
         for connection in list(self._watched):
             connection.abort(connection_closed)
-            await connection.closed
-        await asyncio.gather(*self._knocks)
 
     async def _dial(self) -> Connection | Error:
         connection = None
@@ -84,14 +93,14 @@ class Dialer:
             )
         return self.failure
 
-    async def _knock(self, connection: Connection) -> None:
+    async def _probe_by_call(self, connection: Connection) -> None:
         """Call a method that does not exist, which gRPC refuses however busy the worker is.
 
         Older workers hold back the answer to a probe until they have something else to send.
         """
-        exchange = Exchange(asyncio.get_running_loop().create_future())
+        exchange = Exchange()
         try:
-            await connection.send(exchange, self._knock_headers, [MESSAGE_PREFIX.pack(0, 0)])
+            await connection.send(exchange, self._probe_headers, [MESSAGE_PREFIX.pack(0, 0)])
             await exchange.done
         finally:
             connection.release(exchange)
@@ -106,9 +115,9 @@ class Dialer:
         elif unanswered < SILENT_PROBES:
             connection.probe()
             if unanswered:
-                knock = asyncio.create_task(self._knock(connection))
-                self._knocks.add(knock)
-                knock.add_done_callback(self._knocks.discard)
+                call = asyncio.create_task(self._probe_by_call(connection))
+                self._probe_calls.add(call)
+                call.add_done_callback(self._probe_calls.discard)
             unanswered += 1
         else:
             cause = f"the worker was silent for {SILENT_PROBES * PROBE_SECONDS:g} s"

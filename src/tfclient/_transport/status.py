@@ -5,6 +5,10 @@ from __future__ import annotations
 import os
 import re
 import ssl
+from collections.abc import Sequence
+
+from grpclib.const import Status
+from grpclib.metadata import decode_grpc_message
 
 from tfclient._graphs.namespace import WIRING_PREFIX, user_names
 from tfclient.errors import (
@@ -14,6 +18,7 @@ from tfclient.errors import (
     Closed,
     ConnectionFailed,
     Error,
+    Malformed,
     OutOfMemory,
     ResourceExhausted,
     StatusError,
@@ -21,6 +26,16 @@ from tfclient.errors import (
     Unknown,
 )
 
+Headers = Sequence[tuple[bytes, bytes]]
+
+# gRPC's own reading of an answer that is only HTTP.
+_STATUS_BY_HTTP = {
+    "400": Status.INTERNAL,
+    "401": Status.UNAUTHENTICATED,
+    "403": Status.PERMISSION_DENIED,
+    "404": Status.UNIMPLEMENTED,
+    **dict.fromkeys(["429", "502", "503", "504"], Status.UNAVAILABLE),
+}
 _ERROR_BY_CODE = {kind.code: kind for kind in StatusError.__subclasses__()}
 _DUPLICATE = "request was received twice"
 _OVERLOADED = "Too many pending requests for this server"
@@ -38,6 +53,36 @@ _REPORT = re.compile(r"Current usage from device: ([^,\s]+), allocator: (.*)\n((
 _USAGE = re.compile(r"([\d.]+)([KMGTPE]i|)B from (\S+)\n")
 _FETCH = "(fetch)"
 _UNITS = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]
+
+
+def from_http(headers: Headers) -> Error | None:
+    """The error if something other than a gRPC server answered."""
+    if (http := _header(headers, b":status")) != "200":
+        cause = f"a proxy or web server answered with HTTP status {http}"
+        status = _STATUS_BY_HTTP.get(str(http), Status.UNKNOWN)
+        if status is Status.UNAVAILABLE:
+            return connection_failed(cause, sent=True)
+        return from_status(status.value, cause)
+    content_type = _header(headers, b"content-type")
+    if content_type not in ("application/grpc", "application/grpc+proto"):
+        return Malformed(f"the reply is not gRPC: its content-type is {content_type!r}")
+    return None
+
+
+def from_trailers(trailers: Headers) -> Error | None:
+    """The error that a gRPC server reports at the end of its reply, if any."""
+    code = _header(trailers, b"grpc-status")
+    try:
+        status = Status(int(code or ""))
+    except ValueError:
+        return Malformed(f"the reply is not gRPC: its grpc-status is {code!r}")
+    text = decode_grpc_message(_header(trailers, b"grpc-message") or "")
+    return None if status is Status.OK else from_status(status.value, text)
+
+
+def _header(headers: Headers, name: bytes) -> str | None:
+    value = dict(headers).get(name)
+    return None if value is None else value.decode("latin-1")
 
 
 def from_status(code: int, text: str) -> StatusError:

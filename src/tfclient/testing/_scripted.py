@@ -6,6 +6,7 @@ import asyncio
 import secrets
 from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any, NoReturn
 
@@ -18,11 +19,11 @@ from numpy.typing import ArrayLike
 
 from tfclient import errors, proto
 from tfclient._client.lifetime import Resource
-from tfclient._transport.internals import DroppingServer
 from tfclient._values.names import RendezvousKey
 from tfclient._values.tensors import from_numpy
 from tfclient.testing._methods import check_method, method_of
 from tfclient.testing._ports import LOOPBACK, bind_loopback
+from tfclient.testing._proxy import FaultProxy
 
 _Sent = proto.TensorProto | errors.StatusError | None  # None is a dead tensor
 
@@ -153,15 +154,15 @@ class ScriptedWorker(Resource):
         )
         self._state = self._incarnate()
         self._scripts: dict[str, deque[Any]] = defaultdict(deque)
-        self._port = 0
-        self._server: grpclib.server.Server | None = None
+        self._exits = AsyncExitStack()
+        self._proxy: FaultProxy | None = None
 
     @property
     def address(self) -> str:
         """The `host:port` for clients, which stays the same across restarts."""
-        if not self._port:
+        if self._proxy is None:
             raise errors.FailedPrecondition("the worker has not started; use `async with`")
-        return f"{LOOPBACK}:{self._port}"
+        return self._proxy.address
 
     @property
     def sessions(self) -> set[str]:
@@ -191,9 +192,9 @@ class ScriptedWorker(Resource):
     async def restart(self) -> None:
         """Drop all connections, sessions and tensors, and come back with a new incarnation."""
         self._check_open()
-        await self._close()
+        assert self._proxy is not None
+        self._proxy.cut()
         self._state = self._incarnate()
-        await self._open()
 
     def __mapping__(self) -> dict[str, Handler]:
         return {
@@ -213,13 +214,12 @@ class ScriptedWorker(Resource):
             await stream.send_message(answer)
 
     async def _open(self) -> None:
-        listener = bind_loopback(self._port)
-        self._port = listener.getsockname()[1]
-        self._server = DroppingServer(self)
-        await self._server.start(sock=listener)
+        listener = bind_loopback(0)
+        server = await self._exits.enter_async_context(grpclib.server.Server([self]))
+        await server.start(sock=listener)
+        # grpclib's server cannot drop its connections, as a process that ends does. A proxy can.
+        proxy = FaultProxy(f"{LOOPBACK}:{listener.getsockname()[1]}")
+        self._proxy = await self._exits.enter_async_context(proxy)
 
     async def _close(self) -> None:
-        if self._server is not None:
-            server, self._server = self._server, None
-            server.close()
-            await server.wait_closed()
+        await self._exits.aclose()
