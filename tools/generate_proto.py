@@ -128,6 +128,7 @@ def generate() -> dict[str, bytes]:
             sys.exit(f"The compiler's output no longer contains {old!r}")
         modules = {name: text.replace(old, new) for name, text in modules.items()}
     files = {name: text.encode() for name, text in modules.items()}
+    files["upb.py"] = b'"""Only for type checkers, which read upb.pyi."""\n'
     files["upb.pyi"] = compile_upb_types().encode()
     files["descriptors.binpb"] = compile_descriptors().SerializeToString(deterministic=True)
     return files

@@ -102,7 +102,7 @@ async def test_lost_reply_of_a_failed_step(proxy, bench):
 
 
 async def test_lost_reply_when_the_worker_has_forgotten_the_request_id(proxy, bench, monkeypatch):
-    monkeypatch.setattr("tfclient._client.execution.new_id", lambda: 0)
+    monkeypatch.setattr("tfclient._recovery.submission.new_id", lambda: 0)
     fault = proxy.lose_reply("RunGraph", when=lambda request: b"feed0" in request)
     assert (await bench.counted.run({"x": 1}))["count"] == 1
     assert (fault.fired, await bench.runs()) == (1, 1)

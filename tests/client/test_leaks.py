@@ -79,7 +79,7 @@ async def test_nothing_grows_over_10_000_mixed_calls(make_cluster):
 
 
 async def test_no_step_runs_on_however_early_it_is_cancelled(session, monkeypatch):
-    table, rng = session._registrar.table, random.Random(0)
+    table, rng = session._table, random.Random(0)
     monkeypatch.setattr(table, "release", lambda *_, **__: None)
 
     async def caller(number):

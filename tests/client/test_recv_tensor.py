@@ -8,7 +8,7 @@ from support.client_graphs import key_on, sender
 
 import tfclient
 from tfclient import GraphBuilder, errors, proto
-from tfclient._client import mailboxes
+from tfclient._recovery import mailboxes
 
 
 @pytest.fixture

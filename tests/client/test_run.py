@@ -6,7 +6,7 @@ from support.client_graphs import Bench, echo, eventually, filler, table_keys
 
 import tfclient
 from tfclient import GraphBuilder, errors
-from tfclient._client import staging
+from tfclient._recovery import staging
 from tfclient._values.dtypes import as_datatype, numpy_dtype
 
 NUMERIC = [

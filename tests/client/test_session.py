@@ -1,7 +1,7 @@
 import asyncio
 
 import pytest
-from support.client_graphs import Bench, echo, is_deleted, sender
+from support.client_graphs import Bench, echo, eventually, is_deleted, sender
 
 import tfclient
 from tfclient import GraphBuilder, errors, proto
@@ -137,8 +137,9 @@ async def test_cancelling_the_opening_leaves_no_session(worker, address, make_pr
         session = client.session()
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(session.__aenter__(), 0.07)
+        await asyncio.wait_for(proxy.seen("DeleteWorkerSession"), 10)
         assert proxy.calls["CreateWorkerSession"] == 1
-        assert await is_deleted(worker, session.handle)
+        await eventually(lambda: is_deleted(worker, session.handle))
 
 
 async def test_failed_cleanup_never_hides_the_callers_exception(address, make_proxy):

@@ -170,5 +170,5 @@ async def test_closing_closes_sessions_programs_and_groups(make_cluster):
     with pytest.raises(errors.Closed):
         await group.all_reduce([1, 2])
     async with Cluster(local.spec) as cluster:
-        for handle in session.handle, program._master.handle:
+        for handle in session.handle, program._master.remote.handle:
             assert not await has_session(cluster["worker", 0], handle)

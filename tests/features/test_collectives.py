@@ -12,7 +12,7 @@ from support.client_graphs import eventually, is_step
 
 import tfclient
 from tfclient import GraphBuilder, RetryPolicy, ServerConfig, errors
-from tfclient._features.collectives.group import Group
+from tfclient._cluster.collectives.group import Group
 from tfclient.testing import LocalCluster
 
 REDUCTIONS = {"sum": np.sum, "product": np.prod, "min": np.min, "max": np.max}
@@ -196,7 +196,7 @@ async def test_clients_and_calls_at_once(connect, addresses):
         workers = await connect(addresses)
         async with Group([workers[i] for i in positions], others=workers) as group:
             await asyncio.gather(*(call(group, number, size) for number in range(36)))
-        return group._roster.key
+        return group._formed.key
 
     keys = await asyncio.gather(
         client([0, 1, 2], 1), client([0, 1, 2], 2), client([2, 0], 3), client([1, 2], 4)

@@ -48,9 +48,8 @@ def squarer(call="PartitionedCall"):
 async def square_three(session, g, **options):
     """The result, and the names of the nodes that the executors reported."""
     graph = await session.register(g, feeds=["x"], fetches=["y"], **options)
-    out, reply = await graph._run({"x": 3}, executor_opts=proto.ExecutorOpts(record_timeline=True))
-    timed = {node.node_name for device in reply.step_stats.dev_stats for node in device.node_stats}
-    return out["y"], timed
+    profile = await graph.profile({"x": 3})
+    return profile.outputs["y"], {node.name for node in profile.nodes}
 
 
 @pytest.mark.parametrize("call", ["PartitionedCall", "StatefulPartitionedCall"])

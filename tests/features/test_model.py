@@ -8,7 +8,7 @@ from support.exports import NAMES, assert_matches_tensorflow
 
 import tfclient
 from tfclient import GraphBuilder, errors
-from tfclient._features.model import graphs
+from tfclient._models import graphs
 
 pytest_plugins = ["support.export_fixture"]
 
@@ -152,12 +152,11 @@ async def test_says_what_is_wrong_on_the_workers_disk(worker, exports, tmp_path)
 
 async def test_lifetime(worker, exports):
     model = worker.load_saved_model(exports["legacy"])
-    with pytest.raises(errors.InvalidArgument, match="not loaded"):
+    with pytest.raises(errors.InvalidArgument, match="not open"):
         await model({"x": X})
     async with model:
         assert model.session.devices
     for signature in ("serving_default", "bump"):
         with pytest.raises(errors.Closed):
             await model.signatures[signature]({"x": X} if signature != "bump" else {})
-    assert not worker._sessions
-    assert not worker._models
+    assert not worker._children

@@ -6,12 +6,13 @@ import shutil
 import numpy as np
 import psutil
 import pytest
+from support.client_graphs import eventually
 from support.export_by_hand import asset_reader, counting_table
 from support.exports import assert_matches_tensorflow
 
 import tfclient
 from tfclient import GraphBuilder, errors
-from tfclient._features.model import upload
+from tfclient._models import upload
 
 pytest_plugins = ["support.export_fixture"]
 
@@ -109,7 +110,9 @@ async def test_an_interrupted_load_leaves_nothing(address, table, small_parts, l
         }
         with pytest.raises(expected[ending]):
             await load
-        assert not worker._sessions
+        if ending == "cancel":  # That caller does not wait for the clean-up.
+            await eventually(lambda: asyncio.sleep(0, not worker._children))
+        assert not worker._children
         assert not await leftovers()
 
 
@@ -126,13 +129,32 @@ async def test_a_restart_during_the_upload_is_named(make_cluster, table, small_p
         assert (await (await worker.load_saved_model(table))({"at": [7]}))["found"] == 7
 
 
+async def test_an_outage_that_fails_the_load_leaves_no_files_once_it_is_over(
+    address, make_proxy, table, small_parts, leftovers
+):
+    proxy = await make_proxy(address)
+
+    def progress(done, total):
+        if done > 10_000:
+            proxy.refuse()
+            proxy.cut()
+
+    async with tfclient.connect(proxy.address, retry=tfclient.RetryPolicy(patience=0.1)) as worker:
+        with pytest.raises(errors.ConnectionFailed, match="refused"):
+            await worker.load_saved_model(table, progress=progress)
+        assert await leftovers()
+        await asyncio.sleep(0.5)
+        proxy.heal()
+        await eventually(leftovers, lambda files: not files)
+
+
 async def test_timeout(address, make_proxy, table):
     proxy = await make_proxy(address)
     async with tfclient.connect(proxy.address) as worker:
         proxy.delay(0.02)
         with pytest.raises(errors.DeadlineExceeded):
             await worker.load_saved_model(table, timeout=0.1)
-        assert not worker._sessions
+        await eventually(lambda: asyncio.sleep(0, not worker._children))
 
 
 async def test_damaged_variables(worker, table, leftovers):

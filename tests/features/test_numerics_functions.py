@@ -127,10 +127,13 @@ async def test_variables_are_followed_into_functions(calls):
         assert (found.role, found.variable) == ("variable", "weight")
 
 
-async def test_checks_draw_the_seeded_numbers_that_runs_do(calls):
-    for _ in range(2):
-        report = await calls.check({"x": 0}, "drawn")
-        np.testing.assert_equal(report.outputs, await calls.run({"x": 0}, "drawn"))
+async def test_checks_draw_the_seeded_numbers_that_runs_would_and_no_run_repeats_them(load, made):
+    calls = await load(made / "functional.pb")
+    checked = [(await calls.check({"x": 0}, "drawn")).outputs["drawn"] for _ in range(2)]
+    assert not np.isin((await calls.run({"x": 0}, "drawn"))["drawn"], checked).any()
+    fresh = await load(made / "functional.pb")
+    for drawn in checked:
+        np.testing.assert_equal((await fresh.run({"x": 0}, "drawn"))["drawn"], drawn)
 
 
 async def test_functions_and_loops_may_span_tasks(make_cluster, made, tmp_path):

@@ -126,16 +126,3 @@ async def test_logging_is_off_however_the_step_ends(cluster, ending):
                 await program.profile({"x": X, "shape": [2**56]}, fetches=["too_big"])
             assert caught.value.allocations[0][:2] == ("far", X.nbytes)
         await eventually(lambda: is_logging(cluster), lambda logging: not logging, seconds=1)
-
-
-async def test_a_lost_reply_keeps_the_outputs(local, make_proxy):
-    first, second = local.spec["worker"]
-    proxy = await make_proxy(first)
-    async with (
-        tfclient.Cluster({"worker": [proxy.address, second]}) as cluster,
-        cluster.load(there_and_back()) as program,
-    ):
-        proxy.lose_reply("RunStep")
-        profile = await program.profile({"x": X}, fetches=["near"])
-    assert profile.lost
-    assert np.array_equal(profile.outputs["near"], X * 64 * 64)

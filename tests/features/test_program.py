@@ -6,7 +6,7 @@ from google.protobuf import text_format
 from support.client_graphs import eventually
 
 from tfclient import Cluster, GraphBuilder, RetryPolicy, errors
-from tfclient._features.program.master import session_config
+from tfclient._cluster.program.master import session_config
 from tfclient._graphs import schema
 from tfclient._transport import dialer
 from tfclient.proto import (
@@ -240,7 +240,7 @@ async def test_a_recovered_value_is_the_original(shared, cluster, proxy):
         first = asyncio.create_task(program.run(fetches="next"))
         await lost
         async with Cluster(shared.spec) as direct:
-            request = RunStepRequest(program._master.handle, target=["next"])
+            request = RunStepRequest(program._master.remote.handle, target=["next"])
             await direct["worker", 1].master_stub.run_step(request)
         assert not first.done()
         proxy.heal()
@@ -274,20 +274,22 @@ async def test_an_output_over_the_message_limit_is_refused(program, feed, fetch,
     assert (await program.run({feed: [2]}, fetches=fetch))[fetch].tolist() == [1, 1]
 
 
-async def test_extensions_share_state_and_survive_cancellation(program, proxy):
-    more = GraphBuilder()
-    more.op("Neg", more.tensor("count", "int64"), name="more")
+async def test_an_extension_survives_a_lost_reply_and_its_callers_giving_up(program, proxy):
     lost = proxy.lose_reply("ExtendSession", half_open=True)
-    extending = asyncio.create_task(program._extend(more.graph_def))
+    binding = asyncio.create_task(program.bind(fetches="count"))
     await lost
-    extending.cancel()
-    await asyncio.gather(program._extend(more.graph_def), program._extend(more.graph_def))
-    assert (await program.run(fetches="more"))["more"] == -1
-    clash = GraphBuilder()
-    clash.constant(1, name="more")
-    with pytest.raises(errors.InvalidArgument, match="more"):
-        await program._extend(clash.graph_def)
-    assert await runs(program) == 1
+    binding.cancel()
+    first, second = await asyncio.gather(program.bind(fetches="count"), program.bind(targets="add"))
+    await second.run()
+    assert await first.run() == {"count": 2}
+
+
+async def test_an_extension_that_is_refused_does_not_hold_up_the_next(program):
+    broken = GraphBuilder()
+    broken.op("Neg", broken.tensor("nowhere", "int64"), name="more")
+    with pytest.raises(errors.InvalidArgument, match="nowhere"):
+        await program._master.extend(broken.graph_def)
+    assert await runs(program) == 0
 
 
 async def test_a_session_whose_handle_is_lost_holds_no_graph(cluster, proxy):
@@ -355,14 +357,14 @@ async def test_a_restart_is_named_and_never_a_reset(local, task):
                 await program.run(targets=target)
         await program.aclose()
         request = RegisterGraphRequest(
-            program._master.handle, create_worker_session_called=True, graph_def=GraphDef()
+            program._master.remote.handle, create_worker_session_called=True, graph_def=GraphDef()
         )
-        for survivor in program._workers:
+        for survivor in (cluster[task] for task in [("worker", 1), ("ps", 0)]):
             with pytest.raises(errors.Aborted, match="Session handle is not found"):
                 await survivor.stub.register_graph(request)
         with pytest.raises(errors.Error, match="not found"):
             await cluster["worker", 1].master_stub.list_devices(
-                ListDevicesRequest(program._master.handle)
+                ListDevicesRequest(program._master.remote.handle)
             )
         assert await runs(await loaded(cluster)) == 0
 

@@ -3,9 +3,9 @@
 import pytest
 
 from tfclient import GraphBuilder, errors
+from tfclient._cluster.program.beside import copy_beside
 from tfclient._graphs import ops
 from tfclient._graphs.prune import prune
-from tfclient.debug._probes.beside import copy_beside
 from tfclient.debug._probes.instrument import instrument
 from tfclient.debug._probes.log import LogName
 

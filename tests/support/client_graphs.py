@@ -124,4 +124,4 @@ async def is_deleted(worker, handle):
 
 async def table_keys(session):
     """What the session's result table holds on the worker."""
-    return await session._registrar.table.keys()
+    return await session._table.keys()

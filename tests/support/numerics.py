@@ -9,10 +9,9 @@ import tfclient
 class OnWorker:
     def __init__(self, session):
         self._session = session
-        self._graphs = {}
 
     async def load(self, graph):
-        self._source = graph
+        self._source, self._graphs = graph, {}
         return self
 
     async def run(self, feeds=None, fetches=(), targets=(), **options):

@@ -1,13 +1,17 @@
+import asyncio
 import math
 from decimal import Decimal
 
 import ml_dtypes
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from tfclient._values import pieces
 from tfclient._values.casts import integer_range
 from tfclient._values.dtypes import as_datatype, numpy_dtype
-from tfclient._values.feeds import coerce
+from tfclient._values.feeds import coerce, coerce_in_pieces
 from tfclient.errors import InvalidArgument, TooLarge
 from tfclient.proto import DataType
 
@@ -181,3 +185,35 @@ def test_a_list_of_two_types_keeps_both_values():
         for b in values:
             for pair in ([a, b], [a[()], b[()]], [a[None], b[None]]):
                 assert feed(pair, "complex128").ravel().tolist() == [a.item(), b.item()]
+
+
+leaves = st.sampled_from([0, 1, 300, 2**24 + 1, 0.5, math.nan, True, "é", b"a\0", None, np.ones(2)])
+rectangles = st.builds(
+    lambda items, shape: np.resize(np.array([*items, 0], object)[:-1], shape).tolist(),
+    st.lists(leaves, min_size=1, max_size=2),
+    st.lists(st.integers(1, 4), min_size=1, max_size=3),
+)
+
+
+@given(
+    rectangles | st.recursive(leaves, lambda inner: st.lists(inner, max_size=4)),
+    st.sampled_from(["float32", "uint8", "int64", "string"]),
+)
+def test_converting_in_pieces_gives_what_converting_at_once_does(value, dtype):
+    def in_pieces():
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(pieces, "PIECE_ITEMS", 3)
+            return asyncio.run(coerce_in_pieces(value, as_datatype(dtype), None, "x"))
+
+    try:
+        whole = feed(value, dtype)
+    except InvalidArgument:
+        with pytest.raises(InvalidArgument, match="feed 'x'"):
+            in_pieces()
+    else:
+        np.testing.assert_array_equal(in_pieces(), whole, strict=True)
+
+
+async def test_a_list_too_large_for_a_message_is_refused_before_it_is_read():
+    with pytest.raises(TooLarge, match="feed 'x'"):
+        await coerce_in_pieces([[0.0] * 100_000] * 10_000, DataType.DT_FLOAT, None, "x")

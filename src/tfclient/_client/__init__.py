@@ -1,1 +1,1 @@
-"""Workers, sessions, registered graphs and steps: one resource lifetime each."""
+"""Sessions, and the runnable that every graph, signature, model and program is."""

@@ -3,53 +3,78 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Mapping
-from functools import partial
-from typing import Any, Generic, TypeVar
+import dataclasses
+import secrets
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from tfclient._client.endpoint import SETUP_SECONDS, check_id
-from tfclient._client.graph import BaseGraph
-from tfclient._client.lifetime import Resource, cancel_all, close_all
-from tfclient._client.registrar import RegisterOptions, Registrar
-from tfclient._client.remote import RemoteSession
+from tfclient._client.graph import Graph
+from tfclient._client.plan import Plan
+from tfclient._client.worker_backend import WorkerBackend
 from tfclient._graphs.experimental import refuse_ignored, set_executor_type
 from tfclient._graphs.load import GraphSource, load_graph
+from tfclient._graphs.namespace import Namespace
+from tfclient._graphs.placement import place
 from tfclient._graphs.prune import Names, Subgraph, prune
+from tfclient._lifetime.resource import Resource
+from tfclient._lifetime.tasks import cancel_all, start_task
+from tfclient._recovery.endpoint import SETUP_SECONDS, Endpoint, check_id
+from tfclient._recovery.remote import RemoteSession
+from tfclient._recovery.result_table import ResultTable
+from tfclient._recovery.wiring.wires import Site
 from tfclient._values.names import DeviceName
-from tfclient.errors import Closed, InvalidArgument
-from tfclient.proto import ConfigProto, DeviceAttributes, GraphOptions
+from tfclient.errors import AlreadyExists, Closed, ConnectionFailed, InvalidArgument
+from tfclient.proto import (
+    ConfigProto,
+    CreateWorkerSessionRequest,
+    DeleteWorkerSessionRequest,
+    DeviceAttributes,
+    GraphOptions,
+)
 
-GraphT = TypeVar("GraphT", bound=BaseGraph)
+
+def new_handle() -> str:
+    return f"tfclient-{secrets.token_hex(12)}"
 
 
-class BaseSession(Resource, Generic[GraphT]):
+def renamed(devices: Sequence[DeviceAttributes], job: str, index: int) -> list[DeviceAttributes]:
+    """A worker's devices, as those of the task that a session's `server_def` says it is."""
+    names = (DeviceName.parse(device.name) for device in devices)
+    return [
+        dataclasses.replace(device, name=str(DeviceName(job, 0, index, name.type, name.index)))
+        for device, name in zip(devices, names, strict=True)
+    ]
+
+
+class Session(Resource):
     """A worker session, from `Worker.session`. Closing it frees its graphs, steps and variables."""
 
-    _graph_type: type[GraphT]
+    _noun = "session"
+    _table: ResultTable | None = None
+    _creating: asyncio.Task[object] | None = None
 
     def __init__(
         self,
-        remote: RemoteSession,
-        timeout: float | None,
-        on_open: Callable[[Any], None],
-        on_close: Callable[[Any], None],
+        parent: Resource,
+        endpoint: Endpoint,
+        request: CreateWorkerSessionRequest,
+        timeout: float | None = None,
     ) -> None:
-        self._remote = remote
-        self._timeout = timeout
-        self._on_open, self._on_close = on_open, on_close
-        self._registrar = Registrar(remote)
-        self._graphs: set[GraphT] = set()
+        super().__init__(parent, timeout=timeout)
+        self._endpoint = endpoint
+        self._request = request
+        self._namespace = Namespace()
 
     @property
     def handle(self) -> str:
         """The session's name on the worker."""
-        return self._remote.handle
+        return self._request.session_handle
 
     @property
     def devices(self) -> list[DeviceAttributes]:
         """The worker's devices, with the incarnations that this session is bound to."""
-        self._check_usable()
-        return self._remote.devices
+        self._check_open()
+        return self._devices
 
     async def register(
         self,
@@ -65,7 +90,7 @@ class BaseSession(Resource, Generic[GraphT]):
         executor_type: str | None = None,
         collective_graph_key: int = 0,
         timeout: float | None = SETUP_SECONDS,
-    ) -> GraphT:
+    ) -> Graph:
         """Put the part of a graph that the fetches and targets need on the worker.
 
         Args:
@@ -88,62 +113,105 @@ class BaseSession(Resource, Generic[GraphT]):
         optimizer = None if graph_options is None else graph_options.optimizer_options
         if executor_type is not None and optimizer is not None and optimizer.do_function_inlining:
             raise InvalidArgument("do_function_inlining removes the calls that executor_type needs")
-        options = RegisterOptions(
-            None if device is None else str(device), graph_options, config, collective_graph_key
-        )
+        backend = self._backend(graph_options, config, collective_graph_key)
 
-        def cut_down() -> Subgraph:
+        def make_plan() -> Plan:
             source = load_graph(graph)
             subgraph = prune(source, feeds=feeds, fetches=fetches, targets=targets, dtypes=dtypes)
             if executor_type is not None:
                 set_executor_type(subgraph.graph_def, executor_type)
-            return subgraph
+            return Plan(backend, self._placed(subgraph, device))
 
-        async def register() -> GraphT:
-            return await self._register(await asyncio.to_thread(cut_down), options)
-
-        return await self._remote.endpoint.within(timeout, "RegisterGraph", register)
+        async with self._within(timeout, "RegisterGraph"):
+            return await Graph(self, await asyncio.to_thread(make_plan))
 
     async def cleanup_step(self, step_id: int, *, timeout: float | None = SETUP_SECONDS) -> None:
         """Free what a `run(step_id=...)` sent and nobody received. Closing the session does too."""
         self._check_usable()
         step_id = check_id(step_id, "step_id")
-        await cancel_all(self._remote.mailboxes.end_step(step_id, _step_ended))
-        clean = partial(self._remote.step_ids.clean, step_id)
-        await self._remote.endpoint.within(timeout, "CleanupGraph", clean)
+        async with self._within(timeout, "CleanupGraph"):
+            await cancel_all(self._endpoint.mailboxes.end_step(step_id, _step_ended))
+            await self._remote.step_ids.clean(step_id)
 
-    async def _register(self, subgraph: Subgraph, options: RegisterOptions) -> GraphT:
-        graph = self._graph_type(self._registrar, subgraph, options, self._graphs.discard)
-        await graph._registration()
-        self._graphs.add(graph)
-        return graph
+    def _backend(self, *register_options: Any) -> WorkerBackend:
+        assert self._table is not None
+        return WorkerBackend(self._table, self._namespace, self._devices, *register_options)
 
-    def _check_usable(self) -> None:
-        self._check_open()
+    def _placed(
+        self, subgraph: Subgraph, device: object = None, *, foreign_ok: bool = False
+    ) -> Subgraph:
+        default = self._remote.site.device if device is None else str(device)
+        names = [each.name for each in self._devices]
+        place(subgraph.graph_def, names, default, foreign_ok=foreign_ok)
+        return subgraph
+
+    def _check_open(self) -> None:
+        super()._check_open()
         self._remote.scope.check()
-        if self._opening is None or not self._opening.done():
-            raise InvalidArgument("the session is not open: use it in `async with`, or await it")
 
     async def _open(self) -> None:
-        self._on_open(self)
-        await self._remote.endpoint.within(
-            self._timeout, "CreateWorkerSession", self._remote.create
-        )
+        endpoint, server = self._endpoint, self._request.server_def
+        async with self._within(self._timeout, "CreateWorkerSession"):
+            # It is created between two answers from one incarnation, so its own is certain.
+            while True:
+                before = endpoint.cpu
+                if before is not None:
+                    await self._create()
+                devices = await endpoint.devices()
+                assert endpoint.cpu is not None
+                if before is not None and before.incarnation == endpoint.cpu.incarnation:
+                    break
+        if server is not None and server.cluster:
+            devices = renamed(devices, server.job_name, server.task_index)
+        cpu = next(device for device in devices if device.device_type == "CPU")
+        self._devices = devices
+        self._remote = RemoteSession(endpoint, self.handle, Site.on(cpu))
+        self._table = ResultTable(self._remote)
 
-    async def _close(self) -> None:
+    async def _create(self) -> None:
+        endpoint = self._endpoint
+        while (holder := endpoint.sessions.setdefault(self.handle, self)) is not self:
+            if holder._closing is None:
+                raise AlreadyExists(f"session {self.handle!r} is already open on this worker")
+            await asyncio.wait([holder._closing])  # Its deletion must not hit this session.
+
+        async def create() -> object:
+            return await endpoint.call(endpoint.stub.create_worker_session, self._request)
+
+        # The call goes on if opening is given up, so that it cannot arrive after the deletion.
+        self._creating = start_task(create())
+        await asyncio.shield(self._creating)
+
+    async def _stop(self) -> None:
+        if self._table is not None:
+            await self._remote.end_calls(self._seconds_left() / 5)
+
+    async def _release(self) -> None:
+        endpoint = self._endpoint
         try:
-            await self._remote.end_calls()
-            await close_all(self._graphs)
-            await self._registrar.table.aclose()
-            await self._remote.delete()
+            if self._table is not None:
+                await self._table.aclose()
+                await self._remote.empty()
+            if await self._may_exist():
+                request = DeleteWorkerSessionRequest(session_handle=self.handle)
+                await endpoint.call(endpoint.stub.delete_worker_session, request)
         finally:
-            self._on_close(self)
+            if endpoint.sessions.get(self.handle) is self:
+                del endpoint.sessions[self.handle]
 
-    def _close_seconds(self) -> float:
-        return self._remote.endpoint.close_seconds()
+    async def _may_exist(self) -> bool:
+        if self._creating is None:
+            return False
+        await asyncio.wait([self._creating])
+        failure = self._creating.exception()
+        if isinstance(failure, ConnectionFailed) and not failure.sent:
+            return False
+        # After a restart the handle is free, and may be another session's by now.
+        holder = self._endpoint.sessions.get(self.handle)
+        return holder is self or (holder is None and self._table is None)
 
     def __repr__(self) -> str:
-        return f"<Session {self.handle!r} at {self._remote.endpoint.channel.address}>"
+        return f"<Session {self.handle!r} at {self._endpoint.channel.address}>"
 
 
 def _step_ended() -> Closed:

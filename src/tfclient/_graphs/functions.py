@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from tfclient._graphs import ops, schema
@@ -64,17 +64,26 @@ def _names_used(nodes: Iterable[schema.NodeDef]) -> set[str]:
             continue
         if may_name_functions(op):
             names.add(op)
-            names.update(_function_names(node.attr.values()))
+            names.update(function.name for function in _functions_named(node.attr.values()))
         else:
             plain.add(op)
     return names | plain
 
 
-def _function_names(attrs: Iterable[schema.AttrValue]) -> Iterator[str]:
+def rename_calls(nodes: Iterable[schema.NodeDef], names: Mapping[str, str]) -> None:
+    """Make the nodes call, and name in their attrs, the functions' new names."""
+    for node in nodes:
+        if may_name_functions(node.op):
+            for function in _functions_named(node.attr.values()):
+                function.name = names.get(function.name, function.name)
+            node.op = names.get(node.op, node.op)
+
+
+def _functions_named(attrs: Iterable[schema.AttrValue]) -> Iterator[schema.NameAttrList]:
     pending = list(attrs)
     while pending:
         value = pending.pop()
         for function in [value.func] if value.HasField("func") else value.list.func:
             if function.name:
-                yield function.name
+                yield function
             pending += function.attr.values()

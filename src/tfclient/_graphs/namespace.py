@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import hashlib
 import re
+import threading
 from collections.abc import Mapping
 from functools import cache
 
@@ -19,9 +20,14 @@ from tfclient._graphs.spelling import input_node
 WIRING_PREFIX = "tfclient_wiring/"
 
 _MARK = "__tfclient"
-_SUFFIX = re.compile(rf"{_MARK}\d+\b")
+_SUFFIX = re.compile(rf"(?:{_MARK}\d+)+\b")
 _NEVER_CACHED = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
-_FUNCTION_HOLDERS_WITH_STATE = frozenset({"OneShotIterator"})
+FUNCTION_HOLDERS_WITH_STATE = frozenset({"OneShotIterator"})
+
+
+def marked(name: str, number: int) -> str:
+    """Rename a node or a function in a way that `user_names` undoes."""
+    return f"{name}{_MARK}{number}"
 
 
 def user_names(text: str) -> str:
@@ -36,6 +42,7 @@ class Namespace:
         self._first_definitions: dict[str, bytes | None] = {}
         self._new_names: dict[tuple[str, bytes], str] = {}
         self._renamed = 0
+        self._lock = threading.Lock()  # Graphs are wired in threads.
 
     def admit(self, graph_def: schema.GraphDef) -> dict[str, str]:
         """Rename, in place, the nodes that must not meet an earlier node of the same name.
@@ -55,7 +62,9 @@ class Namespace:
                 definition = b""
             else:
                 continue
-            if (new_name := self._claim(name, definition)) != name:
+            with self._lock:
+                new_name = self._claim(name, definition)
+            if new_name != name:
                 renames[name] = new_name
                 _rename(node, new_name)
         if renames:
@@ -78,7 +87,7 @@ class Namespace:
 
     def _fresh_name(self, name: str) -> str:
         self._renamed += 1
-        suffix = f"{_MARK}{self._renamed}"
+        suffix = marked("", self._renamed)
         if name.startswith(WIRING_PREFIX):
             # Marking the first part takes the name out from under the prefix.
             return name.replace("/", f"{suffix}/", 1) + suffix
@@ -98,7 +107,7 @@ def _is_cached(op: str) -> bool:
 def _is_shareable(op: str) -> bool:
     """Tell whether a kernel may outlive its graph, whose function handles go with it."""
     signature = ops.signature(op)
-    return signature is None or not signature.takes_functions or op in _FUNCTION_HOLDERS_WITH_STATE
+    return signature is None or not signature.takes_functions or op in FUNCTION_HOLDERS_WITH_STATE
 
 
 def _definition(node: schema.NodeDef, library: Library) -> bytes:

@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Final
 
+import numpy as np
+
 from tfclient._graphs import schema
 from tfclient._graphs.attrs import write_shape
 from tfclient._graphs.builder import Tensor
@@ -20,7 +22,7 @@ from tfclient._graphs.effects import (
 from tfclient._graphs.functions import may_name_functions
 from tfclient._graphs.index import PLACEHOLDERS, GraphIndex, Output
 from tfclient._graphs.spelling import input_node, split_tensor_name
-from tfclient._values.dtypes import dtype_name
+from tfclient._values.dtypes import dtype_name, numpy_dtype
 from tfclient._values.feeds import Shape
 from tfclient.errors import InvalidArgument
 from tfclient.proto import DataType
@@ -48,6 +50,11 @@ class TensorSpec:
     source: str
     dtype: DataType
     shape: Shape
+
+    @property
+    def numpy_dtype(self) -> np.dtype[Any]:
+        """The dtype of the arrays that hold it. Strings are objects."""
+        return numpy_dtype(self.dtype)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -22,7 +23,15 @@ from tfclient._profile.timeline import MOST_RUNS, Timeline, read_timeline
 from tfclient._profile.trace import write_trace
 from tfclient._text import format_seconds
 from tfclient.errors import DataLoss, FailedPrecondition, Malformed, TooLarge
-from tfclient.proto import CostGraphDef, DecodeError, GraphDef, Message
+from tfclient.proto import (
+    CostGraphDef,
+    DecodeError,
+    GraphDef,
+    Message,
+    RunGraphResponse,
+    RunMetadata,
+)
+from tfclient.proto._message import unread
 
 M = TypeVar("M", bound=Message)
 Upb = TypeVar("Upb", bound="schema.Message")
@@ -36,6 +45,22 @@ class Recording(NamedTuple):
     step_stats: bytes = b""
     cost_graph: bytes = b""
     partition_graphs: Sequence[bytes] = ()
+
+    @classmethod
+    def of(cls, reply: RunGraphResponse | RunMetadata) -> Recording:
+        """Take it as bytes, for upb to read when it is asked for."""
+        step_stats, costs = (b"".join(unread(reply, name)) for name in ("step_stats", "cost_graph"))
+        partitions = "partition_graphs" if isinstance(reply, RunMetadata) else "partition_graph"
+        return cls(step_stats, costs, unread(reply, partitions))
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self._began, self._count = time.time_ns(), time.perf_counter_ns()
+
+    def read(self) -> tuple[int, int]:
+        """The Unix time at which it started and the time since, in nanoseconds."""
+        return self._began, time.perf_counter_ns() - self._count
 
 
 class Profile:

@@ -9,11 +9,11 @@ import time
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TypeVar, TypeVarTuple
 
 from tfclient.errors import ConnectionFailed, InvalidArgument
 
-Request = TypeVar("Request")
+Arguments = TypeVarTuple("Arguments")
 Response = TypeVar("Response")
 
 attempt_number = ContextVar("attempt_number", default=1)
@@ -49,11 +49,25 @@ class RetryPolicy:
             raise InvalidArgument("a retry policy needs 0 < initial_backoff <= max_backoff")
 
 
+NO_RETRIES = RetryPolicy(patience=0)
+
+
+def check_policy(retry: RetryPolicy) -> RetryPolicy:
+    if not isinstance(retry, RetryPolicy):
+        raise InvalidArgument(f"retry is a RetryPolicy, not {type(retry).__name__}")
+    return retry
+
+
 class Backoff:
-    """Paces the attempts of one call, from its first failure on."""
+    """Paces the attempts of one call, from its first failure on.
+
+    Attributes:
+        sent: Whether any attempt so far may have reached the worker.
+    """
 
     def __init__(self, policy: RetryPolicy) -> None:
         self.attempts = 1
+        self.sent = False
         self._policy = policy
         self._pause = policy.initial_backoff
         self._left = policy.patience
@@ -63,11 +77,12 @@ class Backoff:
         """Wait before the next attempt, or raise `error` if patience has run out."""
         spent = time.monotonic() - self._since
         if error.sent:
+            self.sent = True
             spent = min(spent, _MOST_CHARGED_FOR_A_CUT)
             self._pause = self._policy.initial_backoff
         self._left -= spent
         if self._left <= 0:
-            error.attempts = self.attempts
+            error.attempts, error.sent = self.attempts, self.sent
             raise error
         _log.debug("retrying: %s", error)
         pause = min(self._left, self._pause * _jitter.uniform(0.5, 1))
@@ -78,36 +93,28 @@ class Backoff:
         self.attempts += 1
 
     async def attempt(
-        self, method: Callable[[Request], Awaitable[Response]], request: Request
+        self, call: Callable[[*Arguments], Awaitable[Response]], *arguments: *Arguments
     ) -> Response:
         """Make the next attempt, so that hooks and errors know its number."""
         token = attempt_number.set(self.attempts)
         try:
-            return await method(request)
+            return await call(*arguments)
         finally:
             attempt_number.reset(token)
 
 
 async def retrying(
-    method: Callable[[Request], Awaitable[Response]], request: Request, policy: RetryPolicy
+    policy: RetryPolicy, call: Callable[[*Arguments], Awaitable[Response]], *arguments: *Arguments
 ) -> Response:
-    """Send one request until it is answered. It must be safe to repeat.
-
-    If it never is, the error's `sent` covers all the attempts.
-    """
+    """Make a call until it is answered. It must be safe to repeat."""
     try:
-        return await method(request)
+        return await call(*arguments)
     except ConnectionFailed as error:
         failure = error
-    backoff, sent = Backoff(policy), False
+    backoff = Backoff(policy)
     while True:
-        sent |= failure.sent
+        await backoff.pause(failure)
         try:
-            await backoff.pause(failure)
-        except ConnectionFailed as error:
-            error.sent = sent
-            raise
-        try:
-            return await backoff.attempt(method, request)
+            return await backoff.attempt(call, *arguments)
         except ConnectionFailed as error:
             failure = error

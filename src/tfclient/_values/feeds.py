@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -11,10 +12,13 @@ from numpy.typing import NDArray
 
 from tfclient._values import casts, strings
 from tfclient._values.dtypes import base_dtype, dtype_name, numpy_dtype
+from tfclient._values.pieces import convert_in_pieces
 from tfclient._values.tensors import MAX_DIMS, check_size, refuse_masked
 from tfclient.errors import Error, InvalidArgument, TooLarge
 from tfclient.proto import DataType
 
+Feeds = Mapping[Any, Any]
+Outputs = dict[str, NDArray[Any]]
 Shape = tuple[int | None, ...] | None
 
 _OBJECT = np.dtype(object)
@@ -39,28 +43,43 @@ def coerce(value: object, dtype: DataType, shape: Shape, name: str) -> NDArray[A
         TooLarge: The cast would make an array over the limit of a message.
     """
     try:
-        target = numpy_dtype(dtype)
-        if type(value) is np.ndarray and value.dtype is target and target is not _OBJECT:
-            array = value
-        elif target is _OBJECT:
-            array = _as_strings(value)
-        else:
-            array = _as_numbers(value, target)
-        if shape is not None and array.shape != shape:
-            _check_shape(array.shape, shape)
+        return _check_shape(_convert(numpy_dtype(dtype), value), shape)
     except Error as error:
-        kind = TooLarge if isinstance(error, TooLarge) else InvalidArgument
-        raise kind(f"feed {name!r} ({dtype_name(base_dtype(dtype))}): {error.message}") from None
-    return array
+        raise _naming(name, dtype, error) from None
 
 
-def _check_shape(actual: tuple[int, ...], expected: tuple[int | None, ...]) -> None:
+async def coerce_in_pieces(value: object, dtype: DataType, shape: Shape, name: str) -> NDArray[Any]:
+    """The same as `coerce`, for a value that may take long to convert."""
+    try:
+        array = await convert_in_pieces(value, partial(_convert, numpy_dtype(dtype)))
+        return _check_shape(array, shape)
+    except Error as error:
+        raise _naming(name, dtype, error) from None
+
+
+def _convert(target: np.dtype[Any], value: object) -> NDArray[Any]:
+    if target is _OBJECT:
+        return _as_strings(value)
+    if type(value) is np.ndarray and value.dtype is target:
+        return value
+    return _as_numbers(value, target)
+
+
+def _naming(name: str, dtype: DataType, error: Error) -> Error:
+    kind = TooLarge if isinstance(error, TooLarge) else InvalidArgument
+    return kind(f"feed {name!r} ({dtype_name(base_dtype(dtype))}): {error.message}")
+
+
+def _check_shape(array: NDArray[Any], expected: Shape) -> NDArray[Any]:
+    actual = array.shape
+    if expected is None or actual == expected:
+        return array
     if len(actual) == len(expected):
         for axis, size in enumerate(expected):
             if size is not None and size != actual[axis]:
                 break
         else:
-            return
+            return array
     raise InvalidArgument(f"expected shape {expected}, got {actual}")
 
 
@@ -132,7 +151,11 @@ def _leaf_types(value: object) -> set[type]:
         if depth <= -getattr(first, "ndim", 0):
             raise InvalidArgument(strings.RAGGED)
         depth -= 1
-        level = list(chain.from_iterable(item for item in level if type(item) in nested))
+        rows = level if nested == types else [item for item in level if type(item) in nested]
+        # Refused before they are flattened, since one row can be far longer than the first.
+        if len(set(map(len, rows))) > 1:
+            raise InvalidArgument(strings.RAGGED)
+        level = list(chain.from_iterable(rows))
     for leaf in leaves:
         refuse_masked(leaf)
     return leaves

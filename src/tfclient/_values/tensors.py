@@ -22,6 +22,7 @@ ZERO_COPY_BYTES = 32 * 2**10
 
 _MAX_INT64 = 2**63 - 1
 _BOOL = np.dtype(bool)
+_STRINGS_AT_ONCE = 50_000
 _OBJECT = np.dtype(object)
 _STRING = DataType.DT_STRING
 
@@ -199,13 +200,16 @@ def _plain_array(value: object) -> NDArray[Any]:
 
 def _string_content(array: NDArray[Any]) -> bytes:
     check_size(array.size)
-    items = strings.as_bytes(array)
-    header, total = strings.encode_lengths(items)
-    check_size(len(header) + total)
+    flat, size = array.ravel(), 0
     # bytes.join would need 80 bytes of bookkeeping for each string.
-    stream = BytesIO()
-    stream.write(header)
-    stream.writelines(items)
+    stream, groups = BytesIO(), []
+    # Groups are short, so that a thread which does this lets go of the GIL between them.
+    for start in range(0, flat.size, _STRINGS_AT_ONCE):
+        groups.append(strings.as_bytes(flat[start : start + _STRINGS_AT_ONCE]))
+        header, total = strings.encode_lengths(groups[-1])
+        check_size(size := size + stream.write(header) + total)
+    for items in groups:
+        stream.writelines(items)
     return stream.getvalue()
 
 

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import click
 
-from tfclient import Cluster, Worker
-from tfclient._features.model.model import DEFAULT_SIGNATURE
+from tfclient import Cluster, Runnable, Worker
 from tfclient._files import file_errors
 from tfclient._graphs.load import load_graph
 from tfclient._graphs.prune import prune
 from tfclient._graphs.spelling import did_you_mean, input_node, split_tensor_name
+from tfclient._models.model import DEFAULT_SIGNATURE
 from tfclient._models.saved_model.folder import GRAPH_FILES
 from tfclient._models.saved_model.meta_graph import read_signatures
 from tfclient._text import listed
@@ -23,14 +23,6 @@ from tfclient.cli._display import Activity
 from tfclient.cli._guesses import guess
 from tfclient.cli._inputs import as_arrays
 from tfclient.errors import FailedPrecondition, InvalidArgument, NotFound
-
-
-class Ready(NamedTuple):
-    """The three ways to run a loaded job. Each takes the feeds and that method's options."""
-
-    run: Callable[..., Awaitable[Any]]
-    profile: Callable[..., Awaitable[Any]]
-    check_numerics: Callable[..., Awaitable[Any]]
 
 
 def saved_model_folder(path: Path) -> Path | None:
@@ -72,7 +64,7 @@ class ModelJob:
         self._tags, self._follow_symlinks = tags, follow_symlinks
 
     @asynccontextmanager
-    async def on_worker(self, worker: Worker, activity: Activity) -> AsyncIterator[Ready]:
+    async def on_worker(self, worker: Worker, activity: Activity) -> AsyncIterator[Runnable]:
         activity.begin("Loading the model")
         async with worker.load_saved_model(
             self._folder,
@@ -80,8 +72,7 @@ class ModelJob:
             follow_symlinks=self._follow_symlinks,
             progress=activity.uploaded,
         ) as model:
-            signature = model.signatures[self._signature]
-            yield Ready(signature, signature.profile, signature.check_numerics)
+            yield model.signatures[self._signature]
 
 
 class GraphJob:
@@ -113,7 +104,7 @@ class GraphJob:
             self._inits.append((init, {name: self.feeds[name] for name in needs}))
 
     @asynccontextmanager
-    async def on_worker(self, worker: Worker, activity: Activity) -> AsyncIterator[Ready]:
+    async def on_worker(self, worker: Worker, activity: Activity) -> AsyncIterator[Runnable]:
         async with worker.session() as session, self._suggesting_init():
             register = partial(session.register, self._graph_def, dtypes=self._dtypes, timeout=None)
             activity.begin("Loading the graph")
@@ -121,18 +112,19 @@ class GraphJob:
             for init, feeds in self._inits:
                 activity.begin(f"Running {init}")
                 await (await register(feeds=[*feeds], targets=[init])).run(feeds, durable=True)
-            yield Ready(graph.run, graph.profile, graph.check_numerics)
+            yield graph
 
     @asynccontextmanager
-    async def on_cluster(self, cluster: Cluster, activity: Activity) -> AsyncIterator[Ready]:
+    async def on_cluster(self, cluster: Cluster, activity: Activity) -> AsyncIterator[Runnable]:
         activity.begin("Loading the graph on the cluster")
         load = cluster.load(self._graph_def, dtypes=self._dtypes)
         async with load as program, self._suggesting_init():
             for init, feeds in self._inits:
                 activity.begin(f"Running {init}")
                 await program.run(feeds, targets=[init])
-            methods = program.run, program.profile, program.check_numerics
-            yield Ready(*(partial(m, fetches=self.fetches, targets=self._targets) for m in methods))
+            yield await program.bind(
+                feeds=[*self.feeds], fetches=self.fetches, targets=self._targets, timeout=None
+            )
 
     @asynccontextmanager
     async def _suggesting_init(self) -> AsyncIterator[None]:

@@ -117,14 +117,14 @@ class StepRequest:
                     worker = workers[self.task or default_task(workers)]
                     activity.begin(f"Connecting to {worker.address}")
                     loading = job.on_worker(await worker, activity)
-                ready = await stack.enter_async_context(loading)
+                runnable = await stack.enter_async_context(loading)
                 stack.callback(activity.begin, "Cleaning up")
                 for number in range(warmup):
                     activity.begin(f"Warming up ({number + 1} of {warmup})")
-                    await ready.run(job.feeds, timeout=self.timeout)
+                    await runnable.run(job.feeds, timeout=self.timeout)
                 size = sum(map(_content_bytes, job.feeds.values()))
                 activity.begin(f"Running on {format_size(size)} of input" if size else "Running")
-                return await getattr(ready, method)(job.feeds, timeout=self.timeout, **options)
+                return await getattr(runnable, method)(job.feeds, timeout=self.timeout, **options)
 
         with Activity() as activity:
             return run_async(work)

@@ -18,7 +18,7 @@ from grpclib.exceptions import GRPCError
 from numpy.typing import ArrayLike
 
 from tfclient import errors, proto
-from tfclient._client.lifetime import Resource
+from tfclient._lifetime.resource import Resource
 from tfclient._values.names import RendezvousKey
 from tfclient._values.tensors import from_numpy
 from tfclient.testing._methods import check_method, method_of
@@ -147,12 +147,15 @@ class ScriptedWorker(Resource):
         requests: Every request that has arrived, in order.
     """
 
+    _noun = "scripted worker"
+
     def __init__(self, job: str = "worker", index: int = 0, *, response_cache: bool = True) -> None:
+        super().__init__()
         self.requests: list[Any] = []
         self._incarnate = partial(
             _Incarnation, f"/job:{job}/replica:0/task:{index}/device:CPU:0", response_cache
         )
-        self._state = self._incarnate()
+        self._process = self._incarnate()
         self._scripts: dict[str, deque[Any]] = defaultdict(deque)
         self._exits = AsyncExitStack()
         self._proxy: FaultProxy | None = None
@@ -167,11 +170,11 @@ class ScriptedWorker(Resource):
     @property
     def sessions(self) -> set[str]:
         """The handles of the worker sessions that are open."""
-        return set(self._state.sessions)
+        return set(self._process.sessions)
 
     def key(self, name: str) -> RendezvousKey:
         """A rendezvous key for a tensor that this incarnation sends."""
-        device = self._state.device
+        device = self._process.device
         return RendezvousKey(device.name, device.incarnation, device.name, name)
 
     def send(
@@ -183,7 +186,7 @@ class ScriptedWorker(Resource):
             if value is None or isinstance(value, errors.StatusError)
             else from_numpy(np.array(value))
         )
-        self._state.sent[step_id, str(key)].put_nowait(sent)
+        self._process.sent[step_id, str(key)].put_nowait(sent)
 
     def script(self, method: str, *answers: object) -> None:
         """Answer the next calls of a method with these reply messages or `StatusError`s."""
@@ -194,19 +197,19 @@ class ScriptedWorker(Resource):
         self._check_open()
         assert self._proxy is not None
         self._proxy.cut()
-        self._state = self._incarnate()
+        self._process = self._incarnate()
 
     def __mapping__(self) -> dict[str, Handler]:
         return {
             route: handler._replace(func=partial(self._serve, method_of(route)))
-            for route, handler in self._state.__mapping__().items()
+            for route, handler in self._process.__mapping__().items()
         }
 
     async def _serve(self, method: str, stream: grpclib.server.Stream[Any, Any]) -> None:
         request = await stream.recv_message()
         self.requests.append(request)
         if not (script := self._scripts[method]):
-            usual: Callable[[Any], Awaitable[Any]] = getattr(self._state, snake_case(method))
+            usual: Callable[[Any], Awaitable[Any]] = getattr(self._process, snake_case(method))
             await stream.send_message(await usual(request))
         elif isinstance(answer := script.popleft(), errors.StatusError):
             _fail(answer)
@@ -221,5 +224,5 @@ class ScriptedWorker(Resource):
         proxy = FaultProxy(f"{LOOPBACK}:{listener.getsockname()[1]}")
         self._proxy = await self._exits.enter_async_context(proxy)
 
-    async def _close(self) -> None:
+    async def _release(self) -> None:
         await self._exits.aclose()

@@ -1,6 +1,6 @@
 """How a group of outputs travels: packed on the worker, unpacked on the client.
 
-A bundle is a header and a parcel for each dtype, which holds that dtype's small outputs end to
+A bundle is a header and a vector for each dtype, which holds that dtype's small outputs end to
 end. The worker copies what goes into RunGraph's reply but not what RecvTensor sends, so the header
 only announces the large outputs, and the client receives those from the result table.
 
@@ -17,10 +17,13 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from tfclient._graphs.builder import Tensor
+from tfclient._graphs.prune import TensorSpec
 from tfclient._recovery.wiring.wires import Wires
+from tfclient._text import listed
 from tfclient._values.dtypes import as_datatype, numpy_dtype
+from tfclient._values.feeds import Outputs
 from tfclient._values.tensors import MAX_MESSAGE_BYTES
-from tfclient.errors import Malformed
+from tfclient.errors import DeadTensor, Malformed, TooLarge
 from tfclient.proto import DataType
 
 # Room is left for the fields around the content.
@@ -43,7 +46,7 @@ _INT64 = DataType.DT_INT64
 class Contents(NamedTuple):
     """What a header says of each output, by its index in the bundle."""
 
-    small: list[tuple[int, int, slice, tuple[int, ...]]]  # index, parcel, place in it, shape
+    small: list[tuple[int, int, slice, tuple[int, ...]]]  # index, vector, place in it, shape
     large: list[int]
     dead: list[int]
     oversized: dict[int, int]  # to its size in bytes
@@ -55,7 +58,7 @@ class Bundle:
 
     def __init__(self, dtypes: Sequence[DataType], *, may_be_dead: bool = False) -> None:
         self.dtypes = list(dtypes)
-        self.parcel_dtypes = [dtype for dtype in dict.fromkeys(dtypes) if dtype in PLAIN_DTYPES]
+        self.vector_dtypes = [dtype for dtype in dict.fromkeys(dtypes) if dtype in PLAIN_DTYPES]
         self._may_be_dead = may_be_dead
         self._unit_bytes = [_unit_bytes(dtype) for dtype in dtypes]
         small = min(_SMALL_OUTPUT_BYTES, _SMALL_TOTAL_BYTES // max(len(dtypes), 1))
@@ -68,12 +71,12 @@ class Bundle:
     @property
     def packed_dtypes(self) -> list[DataType]:
         """The dtypes of what `pack` returns. A table entry is these, then the outputs."""
-        return [_INT64, *self.parcel_dtypes]
+        return [_INT64, *self.vector_dtypes]
 
     def pack(
         self, wires: Wires, key: Tensor, outputs: Sequence[Tensor], dead: Sequence[Tensor]
     ) -> list[Tensor]:
-        """Add the nodes that make the header and the parcels."""
+        """Add the nodes that make the header and the vectors."""
         counts = wires.op("Pack", [key, *(_weigh(wires, output) for output in outputs)])
         if not outputs:
             return [counts]
@@ -81,7 +84,7 @@ class Bundle:
         is_small = wires.op("LessEqual", counts, wires.integers([0, *self._small_weights]))
         kept = wires.op("SelectV2", is_small, everything, start)
         lengths = wires.op("Split", axis, kept, num_split=len(outputs) + 1).outputs[1:]
-        flat: dict[DataType, list[Tensor]] = {dtype: [] for dtype in self.parcel_dtypes}
+        flat: dict[DataType, list[Tensor]] = {dtype: [] for dtype in self.vector_dtypes}
         for output, length in zip(outputs, lengths, strict=True):
             if output.dtype in flat:
                 elements = wires.op("Reshape", output, everything)
@@ -104,7 +107,7 @@ class Bundle:
         self, key: int, packed: Sequence[NDArray[Any]]
     ) -> tuple[list[NDArray[Any] | None], Contents]:
         """The small outputs, with None for the others, and what the header says of those."""
-        header, *parcels = packed
+        header, *vectors = packed
         values: list[NDArray[Any] | None] = [None] * len(self.dtypes)
         try:
             if header[0] != key:
@@ -113,8 +116,8 @@ class Bundle:
             if self._latest is None or self._latest[0] != text:
                 self._latest = text, self._read(header[1:].tolist())
             contents = self._latest[1]
-            for index, parcel, place, shape in contents.small:
-                values[index] = parcels[parcel][place].reshape(shape)
+            for index, vector, place, shape in contents.small:
+                values[index] = vectors[vector][place].reshape(shape)
         except (IndexError, TypeError, ValueError) as error:
             raise Malformed(f"the reply's outputs disagree with its header: {error}") from None
         return values, contents
@@ -123,7 +126,7 @@ class Bundle:
         count = len(self.dtypes)
         deadness = header[count : 2 * count] if self._may_be_dead else [0] * count
         position = 2 * count if self._may_be_dead else count
-        filled = dict.fromkeys(self.parcel_dtypes, 0)
+        filled = dict.fromkeys(self.vector_dtypes, 0)
         small, large, dead, oversized, total_bytes = [], [], [], {}, 0
         for index, dtype in enumerate(self.dtypes):
             end = header.index(-1, position)
@@ -134,13 +137,33 @@ class Bundle:
                 dead.append(index)
             elif header[index] <= self._small_weights[index]:
                 place = slice(filled[dtype], filled[dtype] + math.prod(shape))
-                small.append((index, self.parcel_dtypes.index(dtype), place, shape))
+                small.append((index, self.vector_dtypes.index(dtype), place, shape))
                 filled[dtype] = place.stop
             elif size <= MAX_OUTPUT_BYTES:
                 large.append(index)
             else:
                 oversized[index] = size
         return Contents(small, large, dead, oversized, total_bytes)
+
+
+def name_outputs(
+    specs: Sequence[TensorSpec], values: Sequence[NDArray[Any] | None], contents: Contents
+) -> Outputs:
+    """The outputs by name. Raises if one is dead or too large to receive."""
+    outputs = {
+        spec.name: value for spec, value in zip(specs, values, strict=True) if value is not None
+    }
+    for index, size in contents.oversized.items():
+        raise TooLarge(
+            f"output {specs[index].name!r} is {size} bytes, over the 2 GiB message limit; the step "
+            "has run. Split the tensor in the graph and fetch its parts"
+        )
+    if contents.dead:
+        names = listed(specs[index].name for index in contents.dead)
+        error = DeadTensor(f"dead output {names}: the step did not take its branch")
+        error.outputs = outputs
+        raise error
+    return outputs
 
 
 def _unit_bytes(dtype: DataType) -> int:

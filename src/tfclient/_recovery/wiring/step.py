@@ -1,25 +1,24 @@
 """Turns a pruned graph into one that a worker can run for us.
 
-Each run is fed a fresh ticket, and files entries in the result table under keys counted from it:
+Each run is fed a fresh key, and files entries in the result table under keys counted from it:
 
 | Key | Entry |
 |---|---|
-| ticket | From the start: the pulse, a handle that is valid for as long as the step runs |
-| ticket + 1 | Once all is done: the bundle of all outputs, or an empty one when streaming |
-| ticket + 2 + i | When streaming: the bundle of output i, as soon as it is ready |
+| first | From the start: a handle that is valid for as long as the step runs |
+| first + 1 | Once all is done: the bundle of all outputs, or an empty one when streaming |
+| first + 2 + i | When streaming: the bundle of output i, as soon as it is ready |
 """
 
 from __future__ import annotations
 
 import enum
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tfclient._graphs import schema
 from tfclient._graphs.builder import Tensor
 from tfclient._graphs.effects import Effects
 from tfclient._graphs.namespace import Namespace
-from tfclient._graphs.placement import place
 from tfclient._graphs.prune import Subgraph, TensorSpec
 from tfclient._recovery.wiring.bundle import PLAIN_DTYPES, Bundle
 from tfclient._recovery.wiring.wires import Site, Wires
@@ -40,16 +39,28 @@ class Delivery(enum.Enum):
 
 @dataclass(frozen=True)
 class StepWiring:
-    """The keys and formats of a wired graph."""
+    """The keys and formats of a wired graph.
+
+    Attributes:
+        label: Tells this wiring from the session's others.
+        first_key_feed: Where to feed the step's first key in the table.
+        shows_life: Whether its first entry tells if the step still runs.
+        leaves_nothing: Whether a step that has replied leaves nothing under its step id.
+        watchdog_key: Feeding this calls off the receive by which a clean-up can cancel the step.
+        result: The format of the entry that is filed last, which the reply has at `result_keys`.
+        streamed: The format of each output's own entry, and `output_keys` where it is sent too.
+    """
 
     label: str
-    ticket_key: str
-    has_pulse: bool
+    first_key_feed: str
+    shows_life: bool
+    leaves_nothing: bool
     watchdog_key: str | None
     feed_keys: list[str]
     result: Bundle
     result_keys: list[str]
     streamed: list[Bundle]
+    output_keys: list[str]
 
     @property
     def slots(self) -> int:
@@ -75,25 +86,12 @@ def _wires(subgraph: Subgraph, site: Site, delivery: Delivery) -> Wires:
     )
 
 
-def streamed_keys(subgraph: Subgraph, site: Site) -> list[str]:
-    """The rendezvous key on which each output is sent when streaming."""
-    wires = _wires(subgraph, site, Delivery.SENT)
-    return [str(wires.key(f"output{index}")) for index in range(len(subgraph.fetches))]
-
-
 def wire_step(
-    subgraph: Subgraph,
-    site: Site,
-    namespace: Namespace,
-    *,
-    devices: Sequence[str],
-    default_device: str,
-    delivery: Delivery,
+    subgraph: Subgraph, site: Site, namespace: Namespace, delivery: Delivery
 ) -> tuple[bytes, StepWiring]:
-    """The serialised graph to register, and how to talk to it."""
+    """The serialised graph to register for a subgraph that is placed, and how to talk to it."""
     graph_def = schema.GraphDef()
     graph_def.CopyFrom(subgraph.graph_def)
-    place(graph_def, devices, default_device)
     wires = _wires(subgraph, site, delivery)
     step = StepWires(wires, subgraph, namespace.admit(graph_def))
     with wires.device(site.device):
@@ -114,6 +112,8 @@ def _hold_until(started: Tensor, graph_def: schema.GraphDef) -> None:
 
 
 class StepWires:
+    """Adds the nodes around one subgraph. `renamed` has the nodes that the session renamed."""
+
     def __init__(self, wires: Wires, subgraph: Subgraph, renamed: Mapping[str, str]) -> None:
         self._wires = wires
         self._subgraph = subgraph
@@ -121,31 +121,32 @@ class StepWires:
 
     def build(self, graph_def: schema.GraphDef, delivery: Delivery) -> StepWiring:
         wires, subgraph = self._wires, self._subgraph
-        self._ticket, ticket_key = wires.receive("ticket", DataType.DT_INT64)
+        self._first_key, first_key_feed = wires.receive("first_key", DataType.DT_INT64)
         feeds = [wires.receive(f"feed{i}", feed.dtype) for i, feed in enumerate(subgraph.feeds)]
         received = [tensor for tensor, _ in feeds]
         # A TensorArray is freed when its step ends, however it ends. But so is every other one
         # under its step id, which a graph that sends or receives may share.
-        has_pulse = not subgraph.uses_rendezvous or delivery in (Delivery.KEPT, Delivery.FILED)
-        pulse = [self._ticket]
-        if has_pulse:
+        shows_life = not subgraph.uses_rendezvous or delivery in (Delivery.KEPT, Delivery.FILED)
+        first_entry = [self._first_key]
+        if shows_life:
             empty = wires.constant(0, "int32")
-            pulse = list(wires.op("TensorArrayV3", empty, dtype=DataType.DT_FLOAT).outputs)
-        started = self._started = wires.store(self._ticket, pulse, *received)
+            first_entry = list(wires.op("TensorArrayV3", empty, dtype=DataType.DT_FLOAT).outputs)
+        started = self._started = wires.store(self._first_key, first_entry, *received)
         _hold_until(started, graph_def)
         self._connect_feeds(graph_def, received)
 
         outputs = [self._output(fetch) for fetch in subgraph.fetches]
         finished = [wires.tensor(self._node(name), DataType.DT_FLOAT) for name in subgraph.targets]
-        streamed = []
+        streamed, output_keys = [], []
         if delivery in (Delivery.SENT, Delivery.FILED):
             for index, output in enumerate(outputs):
                 bundle, _, stored = self._store(FIRST_STREAMED_SLOT + index, [output], [])
                 if delivery is Delivery.SENT:
                     # Too large a tensor would crash some workers, so it is sent as a dead one.
-                    fits = wires.op("Switch", self._ticket, bundle.fits_a_message(wires, output))
+                    fits = wires.op("Switch", self._first_key, bundle.fits_a_message(wires, output))
                     after = [stored, wires.op("Identity", fits.output(1))]
-                    wires.offer(f"output{index}", wires.op("Identity", output, after=after))
+                    sent = wires.op("Identity", output, after=after)
+                    output_keys.append(wires.offer(f"output{index}", sent))
                 streamed.append(bundle)
                 finished.append(stored)
             outputs = []
@@ -154,13 +155,16 @@ class StepWires:
         result_keys = [wires.offer(f"result{i}", part, stored) for i, part in enumerate(packed)]
         return StepWiring(
             label=wires.label,
-            ticket_key=ticket_key,
-            has_pulse=has_pulse,
+            first_key_feed=first_key_feed,
+            shows_life=shows_life,
+            leaves_nothing=delivery is Delivery.REPLY
+            and not (subgraph.uses_rendezvous or subgraph.uses_step_resources),
             watchdog_key=self._watchdog(stored),
             feed_keys=[key for _, key in feeds],
             result=result,
             result_keys=result_keys,
             streamed=streamed,
+            output_keys=output_keys,
         )
 
     def _node(self, name: str) -> str:
@@ -201,7 +205,7 @@ class StepWires:
             outputs, dead = merges, [merge.output(1) for merge in merges]
             after = [wires.op("ControlTrigger", after=after)] if after else []
         bundle = Bundle([output.dtype for output in outputs], may_be_dead=may_be_dead)
-        key = wires.op("AddV2", self._ticket, wires.integers(slot), after=self._started)
+        key = wires.op("AddV2", self._first_key, wires.integers(slot), after=self._started)
         packed = bundle.pack(wires, key, outputs, dead)
         return bundle, packed, wires.store(key, [*packed, *outputs], *after)
 
@@ -224,4 +228,4 @@ class StepWires:
         if not _is_watched(self._subgraph):
             return None
         self._wires.receive("watchdog", DataType.DT_INT64)
-        return self._wires.offer("watchdog", self._ticket, last)
+        return self._wires.offer("watchdog", self._first_key, last)

@@ -37,12 +37,12 @@ def sweeper(site: Site) -> TableGraph:
         return TableGraph.of(wires, [wires.offer("keys", keys)])
 
 
-def pulse(site: Site) -> TableGraph:
-    """Succeeds while the step with the fed ticket runs, and fails with NOT_FOUND afterwards."""
-    wires = Wires(site, "pulse")
+def liveness(site: Site) -> TableGraph:
+    """Succeeds while the step with the fed key runs, and fails with NOT_FOUND afterwards."""
+    wires = Wires(site, "liveness")
     with wires.device(site.device):
-        [ticket] = wires.inputs("ticket")
-        handle, flow = wires.load(ticket, [DataType.DT_RESOURCE, DataType.DT_FLOAT])
+        [first_key] = wires.inputs("first_key")
+        handle, flow = wires.load(first_key, [DataType.DT_RESOURCE, DataType.DT_FLOAT])
         size = wires.op("TensorArraySizeV3", handle, flow)
         return TableGraph.of(wires, [wires.offer("size", size)])
 

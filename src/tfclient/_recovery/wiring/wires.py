@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import secrets
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
@@ -12,7 +13,7 @@ import numpy as np
 from tfclient._graphs.builder import GraphBuilder, Tensor
 from tfclient._graphs.namespace import WIRING_PREFIX
 from tfclient._values.names import RendezvousKey
-from tfclient.proto import DataType
+from tfclient.proto import DataType, DeviceAttributes
 
 T = TypeVar("T")
 
@@ -27,6 +28,10 @@ class Site:
     device: str
     incarnation: int
     session_token: str
+
+    @classmethod
+    def on(cls, cpu: DeviceAttributes) -> Site:
+        return cls(cpu.name, cpu.incarnation, secrets.token_hex(8))
 
 
 class Wires(GraphBuilder):

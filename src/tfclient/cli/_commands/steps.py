@@ -33,7 +33,7 @@ def run(durable: bool, **shared: Any) -> None:
     """
     request = StepRequest(**shared)
     try:
-        outputs = request.execute("run", **({"durable": True} if durable else {}))
+        outputs = request.execute("run", durable=durable)
     except DeadTensor as error:
         if error.outputs:
             deliver(error.outputs, request.output, request.as_json)

@@ -11,7 +11,7 @@ import click
 from numpy.typing import NDArray
 
 from tfclient import DeviceName, RendezvousKey, Task, TaskStatus
-from tfclient._client.lifetime import all_of
+from tfclient._lifetime.tasks import all_of
 from tfclient._text import format_seconds, format_size
 from tfclient.cli._display import (
     Activity,

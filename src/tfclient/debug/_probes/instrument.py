@@ -11,6 +11,7 @@ from tfclient._graphs import ops, schema
 from tfclient._graphs.effects import REF_VARIABLES, Effects, effects_of
 from tfclient._graphs.functions import Library, may_name_functions
 from tfclient._graphs.prune import Subgraph
+from tfclient._graphs.seeds import has_seeded_op
 from tfclient._graphs.spelling import input_node
 from tfclient._report import role_of
 from tfclient.debug._probes.body import Body
@@ -123,13 +124,7 @@ class _Instrumenter:
 
     def _is_seeded(self, name: str) -> bool:
         own = self._library.functions[name]
-        functions = [own, *self._library.reach(own.node_def).functions.values()]
-        return any(
-            key in node.attr and node.attr[key].i
-            for function in functions
-            for node in function.node_def
-            for key in ("seed", "seed2")
-        )
+        return has_seeded_op([own, *self._library.reach(own.node_def).functions.values()])
 
     def _probe_function(self, name: str, body: Body, path: tuple[int, ...]) -> None:
         function = body.function

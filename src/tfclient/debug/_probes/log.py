@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from tfclient._graphs import schema
 from tfclient._graphs.builder import GraphBuilder
+from tfclient._graphs.namespace import marked
 from tfclient.proto import DataType
 
 ROW_WIDTH = 11
@@ -28,8 +29,7 @@ class LogName:
     number: int = field(default_factory=lambda: secrets.randbits(63))
 
     def mark(self, name: str) -> str:
-        """Rename a node or function in a way that `user_names` undoes."""
-        return f"{name}__tfclient{self.number}"
+        return marked(name, self.number)
 
     @property
     def queue_attrs(self) -> dict[str, Any]:

@@ -1,0 +1,91 @@
+"""A subgraph on a back end: what stands behind every runnable."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+from collections.abc import Iterator, Sequence
+
+from tfclient._client.arguments import encode_feeds
+from tfclient._client.backend import Backend, Form
+from tfclient._graphs.prune import Subgraph
+from tfclient._graphs.seeds import has_seeded_op, reseeded
+from tfclient._lifetime.tasks import Shared, all_of
+from tfclient._recovery.execution import Execution
+from tfclient._recovery.submission import StepOptions
+from tfclient._recovery.submitter import Submitter
+from tfclient._values.feeds import Feeds, Outputs
+from tfclient.debug._check import Checker
+from tfclient.proto import DeviceAttributes, TensorProto
+
+PLAIN_STEP = StepOptions()
+
+
+class Plan:
+    """Installs each form of a subgraph when a step first needs it. Making one reads the graph.
+
+    Args:
+        backend: Where it runs.
+        subgraph: What it runs. For a worker, it must be placed.
+        sequences: Numbers the random sequences of the forms. The plans of one runnable share it.
+        original: The subgraph of which this one is a changed copy, if it is one.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        subgraph: Subgraph,
+        sequences: Iterator[int] | None = None,
+        original: Subgraph | None = None,
+    ) -> None:
+        self.subgraph = subgraph
+        self.inputs = {spec.name: spec for spec in subgraph.feeds}
+        self.outputs = {spec.name: spec for spec in subgraph.fetches}
+        self.checker = Checker(self, backend.background)
+        self._backend = backend
+        self._original = original or subgraph
+        self._is_seeded = has_seeded_op(subgraph.graph_def.library.function)
+        self._sequences = sequences or itertools.count()
+        self._sequence_of: dict[Form, int] = {}
+        self._submitters: Shared[Submitter] = Shared()
+
+    async def prepare(self) -> None:
+        """Install the plain form now, so that a graph which cannot run fails early."""
+        await self._submitters.get((Form(), 0), self._install, Form(), 0)
+
+    async def submitter(self, options: StepOptions, *, streamed: bool = False) -> Submitter:
+        form, sequence = self._backend.form(self.subgraph, options, streamed=streamed), 0
+        if self._is_seeded:
+            # The first form to be used keeps the user's seeds, and so draws what TensorFlow would.
+            if form not in self._sequence_of:
+                self._sequence_of[form] = next(self._sequences)
+            sequence = self._sequence_of[form]
+        return await self._submitters.get((form, sequence), self._install, form, sequence)
+
+    async def execution(
+        self, feeds: Feeds, options: StepOptions, *, streamed: bool = False
+    ) -> Execution:
+        """A step that is ready to go. The caller must run it or release it."""
+        tensors = await encode_feeds(feeds, self.subgraph.feeds)
+        return Execution(await self.submitter(options, streamed=streamed), tensors, options)
+
+    async def run(self, tensors: Sequence[TensorProto] = ()) -> Outputs:
+        """Run one plain step, on feeds that are encoded."""
+        return await Execution(await self.submitter(PLAIN_STEP), tensors, PLAIN_STEP).run()
+
+    async def devices(self) -> list[DeviceAttributes]:
+        return await self._backend.devices()
+
+    def beside(self, subgraph: Subgraph, *, is_copy: bool = False) -> Plan:
+        """A plan on the same state: for other nodes, or for a changed copy of this subgraph."""
+        return Plan(self._backend, subgraph, self._sequences, self.subgraph if is_copy else None)
+
+    async def aclose(self) -> None:
+        submitters = await self._submitters.take_all()
+        await all_of(self.checker.aclose(), *(each.aclose() for each in submitters))
+
+    async def _install(self, form: Form, sequence: int) -> Submitter:
+        subgraph = self.subgraph
+        if sequence:
+            subgraph = await asyncio.to_thread(reseeded, subgraph, sequence)
+        return await self._backend.install(subgraph, form, self._original)

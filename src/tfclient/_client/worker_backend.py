@@ -1,0 +1,66 @@
+"""Registers graphs in a worker session."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+from dataclasses import dataclass
+
+from tfclient._client.backend import Backend, Form
+from tfclient._graphs.namespace import Namespace
+from tfclient._graphs.prune import Subgraph
+from tfclient._lifetime.tasks import all_of
+from tfclient._recovery.result_table import ResultTable
+from tfclient._recovery.submission import StepOptions
+from tfclient._recovery.submitter import Submitter, WorkerSubmitter
+from tfclient._recovery.wiring.step import Delivery, wire_step
+from tfclient.proto import ConfigProto, DeviceAttributes, GraphOptions
+
+
+@dataclass
+class WorkerBackend(Backend):
+    """The first three fields are the session's. The rest are choices of `Session.register`."""
+
+    table: ResultTable
+    namespace: Namespace
+    session_devices: list[DeviceAttributes]
+    graph_options: GraphOptions | None = None
+    config: ConfigProto | None = None
+    collective_graph_key: int = 0
+
+    def __post_init__(self) -> None:
+        self.background = self.table.session.endpoint.background
+
+    def form(self, subgraph: Subgraph, options: StepOptions, *, streamed: bool) -> Form:
+        if streamed:
+            return Form(Delivery.FILED if options.durable else Delivery.SENT)
+        if options.durable and subgraph.uses_rendezvous:
+            return Form(Delivery.KEPT)
+        if options.executor_opts is not None and options.executor_opts.record_costs:
+            has_one = self.graph_options is not None and self.graph_options.build_cost_model > 0
+            return Form(adds_cost_model=not has_one)
+        return _PLAIN
+
+    async def install(self, subgraph: Subgraph, form: Form, original: Subgraph) -> Submitter:
+        # A changed copy needs no care: nodes of one name share their state in a worker session.
+        session, options = self.table.session, self.graph_options
+        session.check()
+        if form.adds_cost_model:
+            options = dataclasses.replace(options or GraphOptions(), build_cost_model=1)
+        graph, wiring = await asyncio.to_thread(
+            wire_step, subgraph, session.site, self.namespace, form.delivery
+        )
+        registering = session.register(
+            graph,
+            graph_options=options,
+            config_proto=self.config,
+            collective_graph_key=self.collective_graph_key,
+        )
+        handle, _ = await all_of(registering, self.table.open())
+        return WorkerSubmitter(self.table, subgraph, wiring, handle)
+
+    async def devices(self) -> list[DeviceAttributes]:
+        return self.session_devices
+
+
+_PLAIN = Form()

@@ -1,1 +1,0 @@
-"""What is built on the client: models, clusters, collectives, profiles and numerics."""

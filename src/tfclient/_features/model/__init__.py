@@ -1,1 +1,0 @@
-"""Uploading, loading and calling SavedModels."""

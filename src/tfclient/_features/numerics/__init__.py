@@ -1,1 +1,0 @@
-"""Finding the op that made a NaN or an infinity in a live step."""

@@ -1,0 +1,95 @@
+"""Finds a SavedModel's files, on this machine or on the worker."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tfclient._client.session import Session
+from tfclient._graphs.builder import GraphBuilder
+from tfclient._models.saved_model.folder import (
+    GRAPH_FILES,
+    VARIABLES,
+    LocalFolder,
+    asset_path,
+    count_shards,
+    graph_file,
+    refuse_keras_file,
+)
+from tfclient._models.saved_model.meta_graph import MetaGraph, Tags
+from tfclient._models.upload import Asset, LocalFile
+from tfclient.errors import NotFound
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    """A model's graph, whose assets have their paths on the worker, and what it needs there.
+
+    Attributes:
+        checkpoint: The files to upload: the index, then the shards.
+        assets: The assets to upload.
+        prefix: The checkpoint's prefix, if the worker has it already.
+    """
+
+    meta_graph: MetaGraph
+    checkpoint: Sequence[LocalFile] = ()
+    assets: Sequence[Asset] = ()
+    prefix: str | None = None
+
+
+def find_here(path: str, tags: Tags, *, follow_symlinks: bool) -> ModelFiles:
+    """Read the model and check that all its files are there, before any is sent. This blocks."""
+    folder = LocalFolder(path, follow_symlinks=follow_symlinks)
+    meta_graph = MetaGraph.read(folder.graph_file, tags)
+    restores = meta_graph.needs_restoring(folder.variable_entries())
+    checkpoint = [*map(LocalFile.at, folder.checkpoint())] if restores else []
+    assets = {
+        name: Asset.at(folder.file(asset_path(name)), name)
+        for name in dict.fromkeys(meta_graph.assets.values())
+    }
+    meta_graph.locate_assets({name: asset.worker_path for name, asset in assets.items()})
+    return ModelFiles(meta_graph, checkpoint, [*assets.values()])
+
+
+async def find_on_worker(session: Session, path: str, tags: Tags) -> ModelFiles:
+    """Have the worker list the model's folder and send its graph."""
+    parent, _, last = path.rpartition("/")
+    folder = (parent or ".") if last in GRAPH_FILES else path.rstrip("/")
+    pattern = re.sub(r"[\\*?\[]", r"\\\g<0>", folder)
+    patterns = {"top": f"{pattern}/*", "variables": f"{pattern}/{VARIABLES}/*"}
+    listings = await _apply(session, "MatchingFiles", patterns)
+    top, variables = (
+        [match.decode(errors="replace").rpartition("/")[2] for match in listings[key]]
+        for key in patterns
+    )
+    if not top:
+        refuse_keras_file(folder)
+        raise NotFound(
+            f"the worker has no folder {path!r}, or it is empty; "
+            "leave out upload=False to send a model from this machine"
+        )
+    file = f"{folder}/{graph_file(folder, top)}"
+    contents = (await _apply(session, "ReadFile", {"graph": file}))["graph"].item()
+
+    def parse() -> ModelFiles:
+        meta_graph = MetaGraph.parse(contents, file, tags)
+        names = meta_graph.assets.values()
+        meta_graph.locate_assets({name: f"{folder}/{asset_path(name)}" for name in names})
+        if not meta_graph.needs_restoring(variables):
+            return ModelFiles(meta_graph)
+        count_shards(folder, variables)
+        return ModelFiles(meta_graph, prefix=f"{folder}/{VARIABLES}/{VARIABLES}")
+
+    return await asyncio.to_thread(parse)
+
+
+async def _apply(session: Session, op: str, paths: Mapping[str, str]) -> dict[str, Any]:
+    """Run a file op on each path. The paths are fed, so that the worker does not fold it."""
+    builder = GraphBuilder()
+    feeds = {builder.placeholder(f"{key}/path", "string", []): path for key, path in paths.items()}
+    fetches = [builder.op(op, feed, name=key) for key, feed in zip(paths, feeds, strict=True)]
+    async with await session.register(builder, feeds=feeds, fetches=fetches) as graph:
+        return await graph.run(feeds)

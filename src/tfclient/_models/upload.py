@@ -1,0 +1,223 @@
+"""Copies a model's files into a worker's memory, and removes them again."""
+
+from __future__ import annotations
+
+import asyncio
+import hashlib
+import re
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+from tfclient._client.plan import Plan
+from tfclient._client.session import Session, new_handle
+from tfclient._files import file_errors
+from tfclient._graphs.builder import GraphBuilder
+from tfclient._lifetime.resource import Resource
+from tfclient._lifetime.tasks import Shared, all_of, start_task
+from tfclient._models import upload_graphs
+from tfclient._models.saved_model.folder import INDEX, shard_suffixes
+from tfclient._recovery.endpoint import Endpoint
+from tfclient._recovery.submission import StepOptions
+from tfclient._recovery.table_graphs import Recipe
+from tfclient._transport.retry import retrying
+from tfclient._values.feeds import Outputs
+from tfclient.errors import (
+    DataLoss,
+    FailedPrecondition,
+    OutcomeUnknown,
+    WorkerRestarted,
+)
+from tfclient.proto import CreateWorkerSessionRequest
+
+Progress: TypeAlias = Callable[[int, int], object]
+
+PART_BYTES = 8 << 20
+_FILES_AT_ONCE = 4
+# A load's steps run exactly once across cuts, but a worker that is gone fails them like any call.
+LOADING_STEP = StepOptions(durable=True, outlasts_outages=False)
+
+
+@dataclass(frozen=True)
+class LocalFile:
+    """A file as it was when the load began."""
+
+    path: Path
+    size: int
+    modified: int
+
+    @classmethod
+    def at(cls, path: Path) -> LocalFile:
+        with file_errors("read", path):
+            status = path.stat()
+        return cls(path, status.st_size, status.st_mtime_ns)
+
+    def read(self, start: int) -> bytes:
+        with file_errors("read", self.path), self.path.open("rb") as file:
+            file.seek(start)
+            part = file.read(min(PART_BYTES, self.size - start))
+        if LocalFile.at(self.path) != self:
+            raise self.changed()
+        return part
+
+    def changed(self) -> FailedPrecondition:
+        return FailedPrecondition(
+            f"{str(self.path)!r} changed during the upload; load the model once it is written"
+        )
+
+
+@dataclass(frozen=True)
+class Asset:
+    """A file that is named on the worker by its content, so that all loads share one copy."""
+
+    file: LocalFile
+    digest: str
+    worker_path: str
+
+    @classmethod
+    def at(cls, path: Path, name: str) -> Asset:
+        file = LocalFile.at(path)
+        with file_errors("read", path), path.open("rb") as contents:
+            digest = hashlib.file_digest(contents, "sha256").hexdigest()
+        # Some ops tell a format by its extension.
+        extension = "".join(re.findall(r"\.[A-Za-z0-9]+\Z", name))
+        return cls(file, digest, f"{upload_graphs.ROOT}/assets/{digest}{extension}")
+
+
+class Upload(Resource):
+    """One transfer. Closing it removes the checkpoint from the worker, and leaves the assets.
+
+    Args:
+        parent: The model.
+        endpoint: Where the files go.
+        checkpoint: The index and then the data files, or nothing.
+        assets: The assets, of which those that the worker has are not sent.
+        progress: Called with the bytes done and the bytes in all.
+    """
+
+    _noun = "upload"
+
+    def __init__(
+        self,
+        parent: Resource,
+        endpoint: Endpoint,
+        checkpoint: Sequence[LocalFile],
+        assets: Sequence[Asset],
+        progress: Progress | None,
+    ) -> None:
+        super().__init__(parent)
+        self._endpoint = endpoint
+        self.prefix = f"{upload_graphs.ROOT}/{secrets.token_hex(16)}"
+        # The lock on the worker's files is shared only by sessions that are not isolated.
+        self._session = Session(self, endpoint, CreateWorkerSessionRequest(new_handle()))
+        self._checkpoint = checkpoint
+        self._assets = {asset.worker_path: asset for asset in assets}
+        self._progress = progress
+        self._done = 0
+        self._total = sum(file.size for file in checkpoint) + sum(
+            asset.file.size for asset in self._assets.values()
+        )
+        self._turns = asyncio.Semaphore(_FILES_AT_ONCE)
+        self._plans: Shared[Plan] = Shared()
+        self._steps: set[asyncio.Task[Outputs]] = set()
+        self._shards_by_prefix: dict[str, int] = {}
+
+    async def _open(self) -> None:
+        self._advance(0)
+        if self._checkpoint or self._assets:
+            await self._session
+            await all_of(self._send_checkpoint(), self._send_assets())
+
+    async def _stop(self) -> None:
+        # A write that outlived the deletion would bring its file back.
+        if self._steps:
+            await asyncio.wait(self._steps)
+        with suppress(WorkerRestarted):  # The files went with the process.
+            for prefix, shards in self._shards_by_prefix.items():
+                await retrying(self._endpoint.endless_retry, self._delete, prefix, shards)
+
+    async def _delete(self, prefix: str, shards: int) -> None:
+        """This is safe to repeat."""
+        try:
+            # Up to TensorFlow 2.20 this frees the data, and then fails to remove the index.
+            with suppress(DataLoss):
+                await self._run((upload_graphs.delete, prefix, shards), {})
+        except OutcomeUnknown as error:
+            raise self._endpoint.link_failure(error) from None
+
+    async def _send_checkpoint(self) -> None:
+        if self._checkpoint:
+            shards = self._shards_by_prefix[self.prefix] = len(self._checkpoint) - 1
+            paths = [self.prefix + suffix for suffix in (INDEX, *shard_suffixes(shards))]
+            await all_of(*map(self._send, self._checkpoint, paths))
+
+    async def _send_assets(self) -> None:
+        if not self._assets:
+            return
+        outputs = await self._run((upload_graphs.find,), {"paths": [*self._assets]}, "found")
+        absent = dict(self._assets)
+        for path in outputs["found"]:
+            self._advance(absent.pop(path.decode()).file.size)
+        if absent:
+            # Only files that are named like a checkpoint's can be deleted.
+            prefix = f"{self.prefix}-assets"
+            self._shards_by_prefix[prefix] = len(absent)
+            staged = [prefix + suffix for suffix in shard_suffixes(len(absent))]
+            await all_of(*map(self._publish, absent.values(), staged))
+
+    async def _publish(self, asset: Asset, staged: str) -> None:
+        sent = hashlib.sha256()
+        await self._send(asset.file, staged, sent.update)
+        if sent.hexdigest() != asset.digest:
+            raise asset.file.changed()
+        async with self._turns:
+            feeds = {"staged": staged, "path": asset.worker_path}
+            await self._run((upload_graphs.publish,), feeds)
+
+    async def _send(
+        self, file: LocalFile, path: str, observe: Callable[[bytes], object] = len
+    ) -> None:
+        def read(start: int) -> bytes:
+            observe(part := file.read(start))
+            return part
+
+        async def write(part: bytes, start: int) -> None:
+            if start:
+                await self._run((upload_graphs.append, path), {"contents": part})
+            else:
+                await self._run((upload_graphs.write,), {"path": path, "contents": part})
+            self._advance(len(part))
+
+        async with self._turns:
+            start, part = 0, await asyncio.to_thread(read, 0)
+            while (end := start + len(part)) < file.size:
+                _, part = await all_of(write(part, start), asyncio.to_thread(read, end))
+                start = end
+            await write(part, start)
+
+    async def _run(self, recipe: Recipe, feeds: Mapping[str, object], *fetches: str) -> Outputs:
+        """Run a graph exactly once and to its end, whatever is cut or cancelled."""
+        plan = await self._plans.get(recipe, self._register, recipe, [*feeds], fetches)
+        step = start_task((await plan.execution(feeds, LOADING_STEP)).run())
+        self._steps.add(step)
+        step.add_done_callback(self._steps.discard)
+        return await asyncio.shield(step)
+
+    async def _register(self, recipe: Recipe, feeds: Sequence[str], fetches: Sequence[str]) -> Plan:
+        builder: GraphBuilder = await asyncio.to_thread(*recipe)
+        graph = await self._session.register(
+            builder.graph_def,
+            feeds=feeds,
+            fetches=fetches,
+            targets=upload_graphs.DONE,
+            timeout=None,
+        )
+        return graph._plan
+
+    def _advance(self, size: int) -> None:
+        self._done += size
+        if self._progress is not None:
+            self._progress(self._done, self._total)

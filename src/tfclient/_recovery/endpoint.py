@@ -1,0 +1,179 @@
+"""One worker process as its sessions see it: retried calls, devices, restarts and receives."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+import logging
+import math
+import os
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfclient._lifetime.resource import CLOSE_SECONDS, Resource
+from tfclient._lifetime.tasks import Background
+from tfclient._recovery.mailboxes import Mailboxes
+from tfclient._transport.channel import Channel, Scope
+from tfclient._transport.retry import Response, RetryPolicy, retrying
+from tfclient._transport.status import is_cancellation, is_duplicate, may_be_restart
+from tfclient._values.names import DeviceName, RendezvousKey
+from tfclient._values.tensors import to_numpy
+from tfclient.errors import (
+    ConnectionFailed,
+    DeadlineExceeded,
+    DeadTensor,
+    Error,
+    InvalidArgument,
+    Malformed,
+    OutcomeUnknown,
+    StatusError,
+    TensorLost,
+    WorkerRestarted,
+)
+from tfclient.proto import (
+    DataType,
+    DeviceAttributes,
+    GetStatusRequest,
+    MarkRecvFinishedRequest,
+    RecvTensorRequest,
+    WorkerServiceStub,
+)
+
+Request = TypeVar("Request")
+
+SETUP_SECONDS = 60.0
+
+_UNREACHABLE_CLOSE_SECONDS = 0.5
+_THREADED_STRING_BYTES = 1 << 20
+_log = logging.getLogger("tfclient")
+
+
+def new_id() -> int:
+    """A non-zero step or request id that no other process picks, forked or seeded alike."""
+    return int.from_bytes(os.urandom(8)) >> 1 or 1
+
+
+def check_id(value: int, what: str) -> int:
+    """A caller's step or request id as the signed integer that goes on the wire."""
+    if not isinstance(value, int | np.integer) or not -(1 << 63) <= int(value) < 1 << 64:
+        raise InvalidArgument(f"{what} must be a 64-bit integer, not {value!r}")
+    return (int(value) + (1 << 63)) % (1 << 64) - (1 << 63)
+
+
+class Endpoint:
+    """The connection to a worker, and what is known of the process behind it.
+
+    Attributes:
+        cpu: Its first CPU as of its latest answer, whose incarnation tells a restart.
+        ended_by_restart: The calls of each live session, which must never reach a new process.
+        sessions: By handle, the sessions of ours that the worker may have.
+    """
+
+    def __init__(self, channel: Channel, retry: RetryPolicy) -> None:
+        self.channel = channel
+        self.retry = retry
+        self.scope = Scope(channel)
+        self.stub = self.scope.stub(WorkerServiceStub)
+        self.background = Background()
+        self.mailboxes = Mailboxes(self.receive)
+        self.cpu: DeviceAttributes | None = None
+        self.has_restarted = False
+        self.ended_by_restart: set[Scope] = set()
+        self.sessions: dict[str, Resource] = {}
+
+    def call(
+        self, method: Callable[[Request], Awaitable[Response]], request: Request
+    ) -> Awaitable[Response]:
+        """Make a call that is safe to repeat."""
+        return retrying(self.retry, method, request)
+
+    @property
+    def endless_retry(self) -> RetryPolicy:
+        """For a call that a timeout or closing will end. Retries that are off stay off."""
+        return dataclasses.replace(self.retry, patience=self.retry.patience and math.inf)
+
+    async def devices(self, retry: RetryPolicy | None = None) -> list[DeviceAttributes]:
+        """Ask for the devices, and notice if the worker has restarted."""
+        reply = await retrying(retry or self.retry, self.stub.get_status, GetStatusRequest())
+        devices = reply.device_attributes
+        cpu = next((device for device in devices if device.device_type == "CPU"), None)
+        if cpu is None:
+            raise self.channel.locate(Malformed("the worker lists no CPU device"), "GetStatus")
+        self.channel.task = DeviceName.parse(cpu.name).task_name
+        if self.cpu is not None and self.cpu.incarnation != cpu.incarnation:
+            _log.warning("%s", self.restarted())
+            self.has_restarted = True
+            self.sessions.clear()
+            while self.ended_by_restart:
+                self.ended_by_restart.pop().end(self.restarted)
+        self.cpu = cpu
+        return devices
+
+    async def receive(
+        self, request: RecvTensorRequest, retry: RetryPolicy, stub: WorkerServiceStub | None = None
+    ) -> NDArray[Any]:
+        """One tensor by RecvTensor. Raises `TensorLost` if a cut took it and no copy was kept."""
+        try:
+            reply = await retrying(retry, (stub or self.stub).recv_tensor, request)
+        except StatusError as error:
+            raise await self._explain(request, error) from None
+        if reply.require_ack:  # The worker's response cache keeps the tensor until it is told.
+            finished = MarkRecvFinishedRequest(request_id=request.request_id)
+            self.background.add(self.call, self.stub.mark_recv_finished, finished)
+        try:
+            if reply.is_dead:
+                name = RendezvousKey.parse(request.rendezvous_key).name
+                raise DeadTensor(f"tensor {name!r} is dead: the step did not take its branch")
+            if (tensor := reply.tensor) is None:
+                raise Malformed("the reply holds no tensor")
+            strings = tensor.dtype == DataType.DT_STRING
+            if strings and len(tensor.tensor_content) > _THREADED_STRING_BYTES:
+                return await asyncio.to_thread(to_numpy, tensor)
+            return to_numpy(tensor)
+        except Error as error:
+            raise self.channel.locate(error, "RecvTensor") from None
+
+    @property
+    def unreachable(self) -> str | None:
+        """Why the latest attempt to connect failed, if it did."""
+        failure = self.channel.dialer.failure
+        return None if failure is None else failure.message
+
+    def link_failure(self, error: OutcomeUnknown) -> ConnectionFailed:
+        """What lay behind an unknown outcome, for callers to whom the outcome does not matter."""
+        cause = self.unreachable or "its connection was cut"
+        return self.channel.locate(ConnectionFailed(cause, attempts=error.attempts))
+
+    def close_seconds(self) -> float:
+        return _UNREACHABLE_CLOSE_SECONDS if self.unreachable else CLOSE_SECONDS
+
+    def restarted(self) -> WorkerRestarted:
+        where = f"{self.channel.task} at {self.channel.address}"
+        return self.channel.locate(WorkerRestarted(f"{where} restarted; its sessions are gone"))
+
+    def late(self, seconds: float, method: str) -> DeadlineExceeded:
+        message = "; ".join(filter(None, (f"timed out after {seconds:g} s", self.unreachable)))
+        return self.channel.locate(DeadlineExceeded(message), method)
+
+    async def _explain(self, request: RecvTensorRequest, error: Error) -> Error:
+        if may_be_restart(error):
+            key = RendezvousKey.parse(request.rendezvous_key)
+            if all(device.incarnation != key.incarnation for device in await self.devices()):
+                return self.restarted()
+        if error.attempts == 1:
+            return error
+        if is_duplicate(error):
+            cause = "its reply was lost and the worker kept no copy"
+        elif is_cancellation(error):
+            cause = "the connection was cut over a second before it was ready, which ends its step"
+        else:
+            return error
+        lost = TensorLost(
+            f"the tensor is gone: {cause}. A worker keeps lost replies only if it was started with "
+            "rpc_options.cache_rpc_response = true",
+            attempts=error.attempts,
+        )
+        return self.channel.locate(lost, "RecvTensor")

@@ -1,0 +1,162 @@
+"""One run of a graph, from its feeds to its outputs, whatever the connection does."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+
+from tfclient._graphs.effects import Effects
+from tfclient._graphs.prune import TensorSpec
+from tfclient._recovery.staging import StagedFeed, is_worth_staging
+from tfclient._recovery.submission import State, StepOptions, Submission
+from tfclient._recovery.submitter import StepReply, Submitter
+from tfclient._recovery.table_graphs import received
+from tfclient._recovery.wiring.bundle import Bundle, name_outputs
+from tfclient._recovery.wiring.step import RESULT_SLOT
+from tfclient._transport.retry import retrying
+from tfclient._values.feeds import Outputs
+from tfclient.errors import ConnectionFailed, Error, OutcomeUnknown
+from tfclient.proto import NamedTensorProto, TensorProto
+
+# A rerun is durable where it can be, so only a worker that keeps cancelling steps gets this far.
+_MOST_RERUNS = 8
+
+
+class Execution:
+    """Submits a step, and submits it anew if a cut stopped it and running it again is harmless.
+
+    Attributes:
+        submission: The latest one.
+        retry: The policy for every call that is made for this step.
+    """
+
+    def __init__(
+        self, submitter: Submitter, feeds: Sequence[TensorProto], options: StepOptions
+    ) -> None:
+        self.submitter, self.options = submitter, options
+        self.retry = retry = submitter.session.endpoint.retry
+        if options.durable and options.outlasts_outages and retry.patience:
+            self.retry = dataclasses.replace(retry, patience=retry.durable_patience)
+        self._feeds: list[NamedTensorProto] = []
+        self._staged: list[StagedFeed] = []
+        # An output may still be read from an earlier submission's entries.
+        self._spent_keys: list[int] = []
+        self._result_bytes: int | None = None
+        # A cut while a feed is handed over costs the step its id, so that must be ours to change.
+        may_stage = submitter.takes_step_id and options.step_id is None
+        for key, feed in zip(submitter.wiring.feed_keys, feeds, strict=True):
+            if may_stage and is_worth_staging(feed):
+                self._staged.append(StagedFeed(submitter.table, key, feed))
+            else:
+                self._feeds.append(NamedTensorProto(name=key, tensor=feed))
+        self.submission = Submission(submitter, self._feeds, self._staged, options, self.retry)
+
+    async def run(self) -> Outputs:
+        """Run the step, receive all of its outputs and free it."""
+        try:
+            if self._staged:
+                await self.stage()
+            await self.complete()
+            fetches, bundle = self.submitter.subgraph.fetches, self.submitter.wiring.result
+            try:
+                return await self.read(RESULT_SLOT, bundle, fetches, self.submission.reply)
+            except ConnectionFailed as failure:
+                failure.message = f"it ran, but its outputs did not arrive: {failure.message}"
+                raise self._lost_contact(failure) from None
+        finally:
+            self.release()
+
+    async def stage(self) -> None:
+        """Send the very large feeds ahead. That settles the step's id, unless it is run again."""
+        for feed in self._staged:
+            await feed.upload(self.retry)
+        if self._staged:
+            await retrying(self.retry, self._set_up)
+
+    async def complete(self, has_given_outputs: Callable[[], bool] = lambda: False) -> None:
+        """Return when the step has succeeded, and so has filed its result."""
+        async with self.submitter.watching():
+            for _ in range(1 + _MOST_RERUNS):
+                if self.submission.state is State.INTERRUPTED:
+                    durable = self.submitter.takes_step_id
+                    self._submit_anew(self.options._replace(durable=durable))
+                if self.submission.state is State.NEW:
+                    await retrying(self.retry, self._set_up)
+                try:
+                    await self.submission.run()
+                except ConnectionFailed as failure:
+                    raise (self._lost_contact(failure) if failure.sent else failure) from None
+                if self.submission.state is State.SUCCEEDED:
+                    return
+                if not self._may_rerun(has_given_outputs()):
+                    break
+        raise self._unknown("it was cut off while it ran")
+
+    async def read(
+        self,
+        slot: int,
+        bundle: Bundle,
+        fetches: Sequence[TensorSpec],
+        reply: StepReply | None = None,
+    ) -> Outputs:
+        """The outputs of an entry that is in the table, starting from `reply` if there is one."""
+        table, key = self.submitter.table, self.submission.keys[slot]
+        if reply is None:
+            packed = await retrying(self.retry, table.read_packed, key, bundle)
+        else:
+            packed = received(reply.tensors, self.submitter.wiring.result_keys)
+        values, contents = bundle.unpack(key, packed)
+        self._result_bytes = contents.total_bytes
+        if contents.large:
+            await retrying(self.retry, table.read_large, key, bundle, contents.large, values)
+        return name_outputs(fetches, values, contents)
+
+    def release(self) -> None:
+        """Free the step in the background."""
+        self._release_entries()
+        self.submission.release(self._result_bytes)
+
+    async def aclose(self) -> None:
+        """Free the step with all that it sent, and wait for that."""
+        self._release_entries()
+        await self.submission.aclose()
+
+    def _release_entries(self) -> None:
+        for feed in self._staged:
+            feed.release()
+        if self._spent_keys:
+            self.submitter.table.release(self._spent_keys, None, running=True)
+
+    async def _set_up(self) -> None:
+        try:
+            await self.submission.set_up()
+        except ConnectionFailed as failure:
+            # The step has not started, but whatever reached the worker has spoiled its id.
+            if failure.sent or self._staged:
+                self._submit_anew(self.options)
+            raise
+
+    def _submit_anew(self, options: StepOptions) -> None:
+        spent = self.submission
+        self.submission = Submission(self.submitter, self._feeds, self._staged, options, self.retry)
+        self.options = options
+        self._spent_keys += spent.keys
+        spent.make_way()
+
+    def _may_rerun(self, has_given_outputs: bool) -> bool:
+        """A step that reads state is not rerun once it has given outputs, or they would mix."""
+        effects = self.submitter.subgraph.effects
+        harmless = effects is Effects.NONE or (effects is Effects.READS and not has_given_outputs)
+        return harmless and self.retry.patience > 0
+
+    def _lost_contact(self, failure: ConnectionFailed) -> Error:
+        """`ConnectionFailed` invites another try, so a step with side effects must not raise it."""
+        if self.submitter.subgraph.effects is not Effects.WRITES:
+            return failure
+        return self._unknown(failure.message, failure.attempts)
+
+    def _unknown(self, cause: str, attempts: int = 1) -> OutcomeUnknown:
+        if self.submitter.takes_step_id and not self.options.durable:
+            cause += "; with durable=True a step survives a cut"
+        error = OutcomeUnknown(f"the step's outcome is unknown: {cause}", attempts=attempts)
+        return self.submitter.session.endpoint.channel.locate(error, self.submitter.method)

@@ -1,0 +1,96 @@
+"""How a wired graph's steps reach TensorFlow: straight to a worker, or through a master."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from contextlib import AbstractAsyncContextManager, nullcontext
+from typing import ClassVar, NamedTuple
+
+from tfclient._graphs.prune import Subgraph
+from tfclient._recovery.result_table import ResultTable
+from tfclient._recovery.wiring.step import StepWiring
+from tfclient.errors import StatusError
+from tfclient.proto import ExecutorOpts, NamedTensorProto, RunGraphResponse, RunMetadata
+
+
+class StepCall(NamedTuple):
+    """What to send. Every attempt sends the same, so that a step never runs twice."""
+
+    step_id: int
+    request_id: int
+    feeds: list[NamedTensorProto]
+    executor_opts: ExecutorOpts | None
+    detached: bool
+
+
+class StepReply(NamedTuple):
+    """The packed outputs, and the message that holds what `executor_opts` asked for."""
+
+    tensors: list[NamedTensorProto]
+    recorded: RunGraphResponse | RunMetadata
+
+
+class Submitter(ABC):
+    """One wired form of a graph, which files its results in `table`.
+
+    Attributes:
+        method: The RPC that carries a step.
+        takes_step_id: Whether steps run under ids that the client chooses. Only then can it
+            reach into one, to hand it feeds, keep it alive without a call, or clean it up.
+    """
+
+    method: ClassVar[str]
+    takes_step_id: ClassVar[bool]
+
+    def __init__(self, table: ResultTable, subgraph: Subgraph, wiring: StepWiring) -> None:
+        self.table, self.session = table, table.session
+        self.subgraph, self.wiring = subgraph, wiring
+
+    @abstractmethod
+    async def submit(self, call: StepCall) -> StepReply:
+        """Make one attempt."""
+
+    @abstractmethod
+    async def failure(self, step_id: int, waited: float) -> StatusError | None:
+        """The error of a step that lost its call `waited` seconds ago, or None if none is known."""
+
+    @abstractmethod
+    def watching(self) -> AbstractAsyncContextManager[None]:
+        """A block that fails when a task which the step needs is lost."""
+
+    @abstractmethod
+    async def aclose(self) -> None:
+        """Free the form, if TensorFlow has a way to."""
+
+
+class WorkerSubmitter(Submitter):
+    """Runs a graph that is registered on a worker."""
+
+    method = "RunGraph"
+    takes_step_id = True
+
+    def __init__(
+        self, table: ResultTable, subgraph: Subgraph, wiring: StepWiring, graph_handle: str
+    ) -> None:
+        super().__init__(table, subgraph, wiring)
+        self._graph_handle = graph_handle
+
+    async def submit(self, call: StepCall) -> StepReply:
+        # A partial run that asks for no output is answered at once, and goes on without its call.
+        keys = [] if call.detached else self.wiring.result_keys
+        request = self.session.run_request(self._graph_handle, call.step_id, call.feeds, keys)
+        request.request_id = call.request_id
+        request.exec_opts = call.executor_opts
+        request.is_partial = call.detached
+        reply = await self.session.run_graph(request)
+        return StepReply(reply.recv, reply)
+
+    async def failure(self, step_id: int, waited: float) -> StatusError | None:
+        return await self.table.reach_into(step_id)
+
+    def watching(self) -> AbstractAsyncContextManager[None]:
+        return nullcontext()  # The connection itself notices a silent worker.
+
+    async def aclose(self) -> None:
+        if self.session.scope.is_open:  # A closing session frees its graphs after its steps.
+            await self.session.deregister(self._graph_handle)

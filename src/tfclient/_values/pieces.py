@@ -1,0 +1,55 @@
+"""Converts large values to arrays without holding up the event loop.
+
+A thread is no help with Python objects: NumPy keeps the GIL for as long as it reads a list. So
+those are converted a piece at a time, on the loop, where a timeout can also stop the work.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfclient._values.strings import RAGGED
+from tfclient._values.tensors import MAX_DIMS, check_size
+from tfclient.errors import InvalidArgument
+
+# About a millisecond of work.
+PIECE_ITEMS = 10_000
+
+
+def count_items(value: object) -> int:
+    """How many elements a value has, if every row is as long as the first."""
+    count = 1
+    for _ in range(MAX_DIMS):
+        if not isinstance(value, list | tuple | range):
+            break
+        count, value = count * len(value), value[0] if value else None
+    shape = getattr(value, "shape", None)
+    is_known = isinstance(shape, tuple) and all(type(size) is int for size in shape)
+    return count * math.prod(shape or ()) if is_known else count
+
+
+async def convert_in_pieces(value: Any, convert: Callable[[Any], NDArray[Any]]) -> NDArray[Any]:
+    """The same as `convert(value)`."""
+    if (count := count_items(value)) <= PIECE_ITEMS:
+        return convert(value)
+    holds_objects = type(value) is np.ndarray and value.dtype.kind in "OSUT"
+    if not (holds_objects or isinstance(value, list | tuple | range)):
+        return await asyncio.to_thread(convert, value)
+    check_size(count)
+    rows, parts = PIECE_ITEMS * len(value) // count, []
+    for start in range(0, len(value), rows or 1):
+        if rows:
+            parts.append(convert(value[start : start + rows]))
+        else:
+            parts.append((await convert_in_pieces(value[start], convert))[None])
+        if parts[-1].shape[1:] != parts[0].shape[1:]:
+            raise InvalidArgument(RAGGED)
+        check_size(count * parts[-1].itemsize if parts[-1].dtype != object else 0)
+        await asyncio.sleep(0)
+    return await asyncio.to_thread(np.concatenate, parts)
