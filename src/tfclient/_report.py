@@ -1,7 +1,5 @@
 """What a numerics check found. Errors carry it, so it lies beneath them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The connection to one TensorFlow server."""
 
-from __future__ import annotations
-
 import ssl
 from collections.abc import Callable, Iterable
 from functools import lru_cache

@@ -1,30 +1,4 @@
-"""Everything that tfclient raises.
-
-```text
-Error
-├── StatusError                 one subclass for each gRPC status code
-│   ├── InvalidArgument         also for input that is refused before sending
-│   ├── DeadlineExceeded
-│   ├── Unavailable
-│   │   └── ConnectionFailed
-│   ├── ResourceExhausted
-│   │   ├── OutOfMemory
-│   │   └── TooLarge
-│   ├── FailedPrecondition
-│   │   ├── Closed
-│   │   ├── NoHealthData
-│   │   └── WorkerPoisoned
-│   ├── DataLoss
-│   │   └── Malformed
-│   └── Aborted, AlreadyExists, Cancelled, Internal, NotFound, OutOfRange,
-│       PermissionDenied, Unauthenticated, Unimplemented, Unknown
-├── WorkerRestarted
-├── OutcomeUnknown
-├── TensorLost
-├── DeadTensor
-└── ClusterNotReady
-```
-"""
+"""Everything that tfclient raises."""
 
 from __future__ import annotations
 

@@ -1,7 +1,5 @@
 """From a caller's feeds to tensors."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Mapping, Sequence
 from typing import Any

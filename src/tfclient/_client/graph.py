@@ -1,12 +1,7 @@
 """A registered graph."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping
-
 from tfclient._client.plan import Plan
 from tfclient._client.runnable import Runnable
-from tfclient._graphs.prune import TensorSpec
 from tfclient._lifetime.resource import Resource
 from tfclient._values.feeds import Feeds
 
@@ -15,31 +10,19 @@ class Graph(Runnable):
     """A graph with fixed feeds, fetches and targets, from `Session.register`.
 
     Its outputs are named as `fetches` spelled them. It lives until it is closed or its session is.
+
+    Attributes:
+        feeds: The values of `inputs`, in order.
+        fetches: The values of `outputs`, in order.
     """
 
     _noun = "graph"
 
-    def __init__(self, parent: Resource, plan: Plan) -> None:
-        super().__init__(parent)
+    def __init__(self, session: Resource, plan: Plan) -> None:
+        super().__init__(session)
+        self.inputs, self.outputs = plan.inputs, plan.outputs
+        self.feeds, self.fetches = plan.subgraph.feeds, plan.subgraph.fetches
         self._plan = plan
-
-    @property
-    def inputs(self) -> Mapping[str, TensorSpec]:
-        return self._plan.inputs
-
-    @property
-    def outputs(self) -> Mapping[str, TensorSpec]:
-        return self._plan.outputs
-
-    @property
-    def feeds(self) -> tuple[TensorSpec, ...]:
-        """The values of `inputs`, in order."""
-        return self._plan.subgraph.feeds
-
-    @property
-    def fetches(self) -> tuple[TensorSpec, ...]:
-        """The values of `outputs`, in order."""
-        return self._plan.subgraph.fetches
 
     async def _plan_for(self, feeds: Feeds) -> tuple[Plan, Feeds]:
         return self._plan, feeds
@@ -49,6 +32,3 @@ class Graph(Runnable):
 
     async def _release(self) -> None:
         await self._plan.aclose()
-
-    def __repr__(self) -> str:
-        return f"<Graph {[*self.inputs]} -> {[*self.outputs]}>"

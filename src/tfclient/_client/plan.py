@@ -4,21 +4,52 @@ from __future__ import annotations
 
 import asyncio
 import itertools
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from tfclient._client.arguments import encode_feeds
-from tfclient._client.backend import Backend, Form
 from tfclient._graphs.prune import Subgraph
 from tfclient._graphs.seeds import has_seeded_op, reseeded
-from tfclient._lifetime.tasks import Shared, all_of
+from tfclient._lifetime.tasks import Background, Shared, all_of
 from tfclient._recovery.execution import Execution
 from tfclient._recovery.submission import StepOptions
 from tfclient._recovery.submitter import Submitter
+from tfclient._recovery.wiring.step import Delivery
 from tfclient._values.feeds import Feeds, Outputs
 from tfclient.debug._check import Checker
 from tfclient.proto import DeviceAttributes, TensorProto
 
 PLAIN_STEP = StepOptions()
+
+
+class Form(NamedTuple):
+    """What TensorFlow must be told about a graph's steps in advance. Each form is a copy there."""
+
+    delivery: Delivery = Delivery.REPLY
+    adds_cost_model: bool = False
+
+
+class Backend(ABC):
+    """Where steps run: a worker session or a master's. All its graphs share its state.
+
+    Attributes:
+        background: For clean-ups that may go on until the connection closes.
+    """
+
+    background: Background
+
+    @abstractmethod
+    def form(self, subgraph: Subgraph, options: StepOptions, *, streamed: bool) -> Form:
+        """The form that such a step needs. Raises if this back end cannot run one."""
+
+    @abstractmethod
+    async def install(self, subgraph: Subgraph, form: Form, original: Subgraph) -> Submitter:
+        """Wire a subgraph and hand it to TensorFlow. It is `original`, or a changed copy of it."""
+
+    @abstractmethod
+    async def devices(self) -> list[DeviceAttributes]:
+        """Every device that a step may use."""
 
 
 class Plan:

@@ -1,9 +1,8 @@
 """The one way to run things, whether a graph, a signature, a model or a bound program."""
 
-from __future__ import annotations
-
 import asyncio
 import os
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import TypedDict
@@ -14,7 +13,7 @@ from tfclient._client.step import Step
 from tfclient._graphs.effects import Effects
 from tfclient._graphs.prune import TensorSpec
 from tfclient._lifetime.resource import Resource
-from tfclient._profile.profile import Profile, Recording, Stopwatch
+from tfclient._profile.profile import Profile, Recording
 from tfclient._recovery.endpoint import check_id
 from tfclient._recovery.execution import Execution
 from tfclient._recovery.submission import StepOptions
@@ -61,23 +60,21 @@ class Runnable(Resource, ABC):
 
     Any number of tasks may run it at once. Calling it is the same as `run`. Closing it cancels its
     started steps, and lets its other calls finish first.
+
+    Attributes:
+        inputs: The dtype and stated shape of each input, by name.
+        outputs: The same for each output.
     """
+
+    inputs: Mapping[str, TensorSpec]
+    outputs: Mapping[str, TensorSpec]
 
     def __init__(
         self, parent: Resource, *, timeout: float | None = None, is_open: bool = False
     ) -> None:
         super().__init__(parent, timeout=timeout, is_open=is_open)
+        self.inputs, self.outputs = {}, {}
         self._calls = _Calls()
-
-    @property
-    @abstractmethod
-    def inputs(self) -> Mapping[str, TensorSpec]:
-        """The dtype and stated shape of each input, by name."""
-
-    @property
-    @abstractmethod
-    def outputs(self) -> Mapping[str, TensorSpec]:
-        """The dtype and stated shape of each output, by name."""
 
     @abstractmethod
     async def _plan_for(self, feeds: Feeds) -> tuple[Plan, Feeds]:
@@ -225,6 +222,9 @@ class Runnable(Resource, ABC):
                 raise
             return await check.report(outputs)
 
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {[*self.inputs]} -> {[*self.outputs]}>"
+
     async def _stop(self) -> None:
         # The wait has no limit of its own. Closing the session beneath fails the calls.
         await self._close_all(child for child in self._children if isinstance(child, Step))
@@ -261,9 +261,11 @@ def _step_options(durable: bool, step_id: int | None) -> StepOptions:
 async def _profile(plan: Plan, feeds: Feeds, recorded: ExecutorOpts) -> Profile:
     options = StepOptions(executor_opts=recorded)
     await plan.submitter(options)  # Installing a form is no part of the step's time.
-    stopwatch = Stopwatch()
+    began, count = time.time_ns(), time.perf_counter_ns()
     execution = await plan.execution(feeds, options)
     outputs = await execution.run()
     reply = execution.submission.reply
     recording = None if reply is None else Recording.of(reply.recorded)
-    return Profile(outputs, recording, plan.subgraph.graph_def, *stopwatch.read())
+    return Profile(
+        outputs, recording, plan.subgraph.graph_def, began, time.perf_counter_ns() - count
+    )

@@ -1,13 +1,12 @@
 """A worker session: one namespace of variables, and the graphs that share it."""
 
-from __future__ import annotations
-
 import asyncio
 import dataclasses
 import secrets
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tfclient import proto
 from tfclient._client.graph import Graph
 from tfclient._client.plan import Plan
 from tfclient._client.worker_backend import WorkerBackend
@@ -24,20 +23,15 @@ from tfclient._recovery.result_table import ResultTable
 from tfclient._recovery.wiring.wires import Site
 from tfclient._values.names import DeviceName
 from tfclient.errors import AlreadyExists, Closed, ConnectionFailed, InvalidArgument
-from tfclient.proto import (
-    ConfigProto,
-    CreateWorkerSessionRequest,
-    DeleteWorkerSessionRequest,
-    DeviceAttributes,
-    GraphOptions,
-)
 
 
 def new_handle() -> str:
     return f"tfclient-{secrets.token_hex(12)}"
 
 
-def renamed(devices: Sequence[DeviceAttributes], job: str, index: int) -> list[DeviceAttributes]:
+def renamed(
+    devices: Sequence[proto.DeviceAttributes], job: str, index: int
+) -> list[proto.DeviceAttributes]:
     """A worker's devices, as those of the task that a session's `server_def` says it is."""
     names = (DeviceName.parse(device.name) for device in devices)
     return [
@@ -57,7 +51,7 @@ class Session(Resource):
         self,
         parent: Resource,
         endpoint: Endpoint,
-        request: CreateWorkerSessionRequest,
+        request: proto.CreateWorkerSessionRequest,
         timeout: float | None = None,
     ) -> None:
         super().__init__(parent, timeout=timeout)
@@ -71,7 +65,7 @@ class Session(Resource):
         return self._request.session_handle
 
     @property
-    def devices(self) -> list[DeviceAttributes]:
+    def devices(self) -> list[proto.DeviceAttributes]:
         """The worker's devices, with the incarnations that this session is bound to."""
         self._check_open()
         return self._devices
@@ -85,8 +79,8 @@ class Session(Resource):
         targets: Names = (),
         dtypes: Mapping[Any, Any] | None = None,
         device: str | DeviceName | None = None,
-        graph_options: GraphOptions | None = None,
-        config: ConfigProto | None = None,
+        graph_options: proto.GraphOptions | None = None,
+        config: proto.ConfigProto | None = None,
         executor_type: str | None = None,
         collective_graph_key: int = 0,
         timeout: float | None = SETUP_SECONDS,
@@ -193,7 +187,7 @@ class Session(Resource):
                 await self._table.aclose()
                 await self._remote.empty()
             if await self._may_exist():
-                request = DeleteWorkerSessionRequest(session_handle=self.handle)
+                request = proto.DeleteWorkerSessionRequest(session_handle=self.handle)
                 await endpoint.call(endpoint.stub.delete_worker_session, request)
         finally:
             if endpoint.sessions.get(self.handle) is self:

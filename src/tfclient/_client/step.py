@@ -1,7 +1,5 @@
 """A running step whose outputs are received one by one."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar

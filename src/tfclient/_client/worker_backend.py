@@ -1,12 +1,10 @@
 """Registers graphs in a worker session."""
 
-from __future__ import annotations
-
 import asyncio
 import dataclasses
 from dataclasses import dataclass
 
-from tfclient._client.backend import Backend, Form
+from tfclient._client.plan import Backend, Form
 from tfclient._graphs.namespace import Namespace
 from tfclient._graphs.prune import Subgraph
 from tfclient._lifetime.tasks import all_of

@@ -1,7 +1,5 @@
 """Several TensorFlow servers, addressed by job and index."""
 
-from __future__ import annotations
-
 import os
 import ssl
 from collections.abc import Callable, Iterable, Iterator, Mapping

@@ -3,8 +3,6 @@
 When one task is lost, the others hang or fail with errors that do not say which it was.
 """
 
-from __future__ import annotations
-
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Sequence

@@ -1,7 +1,5 @@
 """One of several workers that a cluster, a program or a group uses together."""
 
-from __future__ import annotations
-
 import asyncio
 import dataclasses
 import time

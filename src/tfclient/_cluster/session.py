@@ -1,7 +1,5 @@
 """One worker session on each of several tasks."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 from tfclient._client.session import Session, new_handle, renamed

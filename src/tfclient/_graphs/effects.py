@@ -1,7 +1,5 @@
 """What running an op does to state, which decides whether a step may be run again."""
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Iterable
 

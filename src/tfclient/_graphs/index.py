@@ -33,12 +33,7 @@ class Output(NamedTuple):
 
 
 class GraphIndex:
-    """A read-only view of a graph.
-
-    Args:
-        graph_def: The graph.
-        stated_dtypes: What the caller says that tensors hold, by name.
-    """
+    """A read-only view of a graph. `stated_dtypes` is what the caller says that tensors hold."""
 
     def __init__(self, graph_def: schema.GraphDef, stated_dtypes: Mapping[Any, Any]) -> None:
         self.graph_def = graph_def

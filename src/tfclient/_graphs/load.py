@@ -50,12 +50,7 @@ _TEXT_PREAMBLE = rb"(?s)(?:\xef\xbb\xbf)?(?:\s|#[^\r\n]*+)*+"
 
 
 def load_graph(source: GraphSource) -> schema.GraphDef:
-    """Return the source as a GraphDef. One of tfclient's own is returned as it is.
-
-    Raises:
-        NotFound: There is no such file.
-        Malformed: The source holds something else, or a graph without nodes.
-    """
+    """Return the source as a GraphDef with nodes. One of tfclient's own is returned as it is."""
     if isinstance(source, str | os.PathLike):
         return _read_graph(Path(source))
     if isinstance(source, schema.GraphDef):

@@ -47,10 +47,7 @@ class Namespace:
     def admit(self, graph_def: schema.GraphDef) -> dict[str, str]:
         """Rename, in place, the nodes that must not meet an earlier node of the same name.
 
-        Call it once for each registration, after placement and before wiring.
-
-        Returns:
-            The new name of each renamed node.
+        Call it once for each registration, after placement. Returns the new names.
         """
         library = Library(graph_def)
         renames = {}

@@ -92,15 +92,7 @@ def signature(op: str) -> Signature | None:
 def output_dtypes(
     node: schema.NodeDef, functions: Mapping[str, schema.FunctionDef]
 ) -> list[DataType]:
-    """Return the dtype of each output of a node. Ref outputs have `_REF` dtypes.
-
-    Args:
-        node: The node, which may leave out attrs that have defaults.
-        functions: The graph's library, by function name.
-
-    Raises:
-        NotFound: The op is neither built in nor a function, and no builder noted its outputs.
-    """
+    """Return the dtype of each output, refs as `_REF`. Raises `NotFound` for an unknown op."""
     if node.op in functions:
         return _function_signature(functions[node.op].signature).output_dtypes(node)
     if known := signature(node.op):

@@ -16,16 +16,10 @@ _LOCAL_JOB = "localhost"
 def place(
     graph_def: schema.GraphDef, devices: Sequence[str], default: str, *, foreign_ok: bool = False
 ) -> None:
-    """Give every top-level node, and every pinned node in a function, a full device name.
+    """Give every top-level node, and every pinned node in a function, one of a worker's devices.
 
-    Args:
-        graph_def: The graph, which is changed in place.
-        devices: The full names of one worker's devices.
-        default: The device for nodes that name none, or one that the worker lacks.
-        foreign_ok: Whether to move nodes that are pinned to another task, instead of failing.
-
-    Raises:
-        InvalidArgument: A node is pinned to another task, or `default` is not on this worker.
+    `default` takes nodes that name no device, or one that the worker lacks. A node that is pinned
+    to another task is refused, or with `foreign_ok` moved here.
     """
     placer = _Placer(devices, default, foreign_ok)
     chosen: dict[str, str] = {}

@@ -22,16 +22,14 @@ from tfclient._graphs.effects import (
 from tfclient._graphs.functions import may_name_functions
 from tfclient._graphs.index import PLACEHOLDERS, GraphIndex, Output
 from tfclient._graphs.spelling import input_node, split_tensor_name
+from tfclient._text import listed
 from tfclient._values.dtypes import dtype_name, numpy_dtype
 from tfclient._values.feeds import Shape
 from tfclient.errors import InvalidArgument
 from tfclient.proto import DataType
 
-__all__ = ["Effects", "Names", "Subgraph", "TensorSpec", "as_names", "prune"]
-
 Names = Iterable[str | Tensor] | str | Tensor
 
-_MAX_NAMES_SHOWN = 10
 _COLOCATION_PREFIX = b"loc:@"
 
 
@@ -102,15 +100,7 @@ def prune(
 ) -> Subgraph:
     """Copy the part of a graph that computes the fetches and runs the targets from the feeds.
 
-    Args:
-        graph_def: The whole graph, which is not changed.
-        feeds: The tensors that the caller will supply.
-        fetches: The tensors to compute.
-        targets: The nodes to run for their effects.
-        dtypes: The dtype of each feed or fetch that comes from a custom op.
-
-    Raises:
-        InvalidArgument: The request cannot run. The message names the culprit.
+    The arguments are those of `Session.register`. A request that cannot run is refused by name.
     """
     graph = GraphIndex(graph_def, dtypes or {})
     fed = _resolve_feeds(graph, as_names(feeds))
@@ -211,10 +201,8 @@ def _walk(
 
 
 def _unfed(graph: GraphIndex, needed: Collection[str]) -> InvalidArgument:
-    names = sorted(name for name in needed if graph.op_of[name] in PLACEHOLDERS)
-    shown = ", ".join(map(repr, names[:_MAX_NAMES_SHOWN]))
-    more = f" and {len(names) - _MAX_NAMES_SHOWN} more" if len(names) > _MAX_NAMES_SHOWN else ""
-    return InvalidArgument(f"needed placeholders are missing from the feeds: {shown}{more}")
+    names = [name for name in needed if graph.op_of[name] in PLACEHOLDERS]
+    return InvalidArgument(f"needed placeholders are missing from the feeds: {listed(names, 10)}")
 
 
 def _add_feed(

@@ -1,7 +1,5 @@
 """How graphs spell tensors, and which name a misspelt one was meant to be."""
 
-from __future__ import annotations
-
 import difflib
 import heapq
 from collections.abc import Iterable

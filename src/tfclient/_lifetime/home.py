@@ -1,7 +1,5 @@
 """The event loop and the process that a connection belongs to."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 

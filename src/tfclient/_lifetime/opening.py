@@ -1,7 +1,5 @@
 """The opening of a resource, which belongs to all who wait for it and to none of them alone."""
 
-from __future__ import annotations
-
 import asyncio
 import math
 from collections.abc import Coroutine

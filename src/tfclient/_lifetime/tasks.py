@@ -1,7 +1,5 @@
 """Running things together, in the background, or once for everyone."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 from collections import deque

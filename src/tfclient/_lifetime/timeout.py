@@ -1,7 +1,5 @@
 """A caller's `timeout`."""
 
-from __future__ import annotations
-
 import asyncio
 import math
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Finds a SavedModel's files, on this machine or on the worker."""
 
-from __future__ import annotations
-
 import asyncio
 import re
 from collections.abc import Mapping, Sequence

@@ -1,9 +1,7 @@
 """A SavedModel that is loaded on a worker."""
 
-from __future__ import annotations
-
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from inspect import iscoroutinefunction
 from typing import NamedTuple
 
@@ -43,10 +41,15 @@ class Model(Runnable):
 
     Running it runs its `serving_default` signature. Closing it lets the calls of all its
     signatures finish, and then frees its variables and tables.
+
+    Attributes:
+        session: The worker session that holds the model's state.
+        tags: The tags of the graph that was loaded.
     """
 
     _noun = "model"
     _signatures: Signatures | None = None
+    tags: frozenset[str] = frozenset()
 
     def __init__(
         self, worker: Resource, endpoint: Endpoint, source: ModelSource, timeout: float | None
@@ -58,7 +61,7 @@ class Model(Runnable):
         self._endpoint, self._source = endpoint, source
         # It is the worker's child, so that closing the worker need not wait for the model's calls.
         request = CreateWorkerSessionRequest(new_handle(), isolate_session_state=True)
-        self._session = Session(worker, endpoint, request)
+        self.session = Session(worker, endpoint, request)
 
     @property
     def signatures(self) -> Signatures:
@@ -67,26 +70,6 @@ class Model(Runnable):
             self._check_open()
         assert self._signatures is not None
         return self._signatures
-
-    @property
-    def inputs(self) -> Mapping[str, TensorSpec]:
-        return self.signatures[DEFAULT_SIGNATURE].inputs
-
-    @property
-    def outputs(self) -> Mapping[str, TensorSpec]:
-        return self.signatures[DEFAULT_SIGNATURE].outputs
-
-    @property
-    def tags(self) -> frozenset[str]:
-        """The tags of the graph that was loaded."""
-        if self._signatures is None:
-            self._check_open()
-        return self._tags
-
-    @property
-    def session(self) -> Session:
-        """The worker session that holds the model's state."""
-        return self._session
 
     async def _plan_for(self, feeds: Feeds) -> tuple[Plan, Feeds]:
         return await self.signatures[DEFAULT_SIGNATURE]._plan_for(feeds)
@@ -105,14 +88,14 @@ class Model(Runnable):
     async def _find(self) -> ModelFiles:
         path, tags, upload, follow_symlinks, _ = self._source
         if not upload:
-            return await find_on_worker(await self._session, path, tags)
+            return await find_on_worker(await self.session, path, tags)
         files = await asyncio.to_thread(find_here, path, tags, follow_symlinks=follow_symlinks)
-        await self._session
+        await self.session
         return files
 
     async def _load(self, files: ModelFiles) -> None:
         path, meta_graph, saver = self._source.path, files.meta_graph, files.meta_graph.saver
-        graphs = ModelGraphs(self._session, meta_graph)
+        graphs = ModelGraphs(self.session, meta_graph)
         signatures = Signatures(
             {name: Signature(self, spec, graphs) for name, spec in meta_graph.signatures.items()}
         )
@@ -134,10 +117,12 @@ class Model(Runnable):
         )
         await _run_once(restore, restoring, {"prefix": prefix})
         await all_of(upload.aclose(), _run_once(init, initialising, {}))
-        self._tags, self._signatures = meta_graph.tags, signatures
+        self.tags, self._signatures = meta_graph.tags, signatures
+        if (default := signatures.get(DEFAULT_SIGNATURE)) is not None:
+            self.inputs, self.outputs = default.inputs, default.outputs
 
     async def _release(self) -> None:
-        await self._close_all([self._session])
+        await self._close_all([self.session])
 
     def __repr__(self) -> str:
         names = "" if self._signatures is None else f" with {[*self._signatures]}"

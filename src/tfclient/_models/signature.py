@@ -1,7 +1,5 @@
 """The entry points of a loaded SavedModel."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Mapping
 
@@ -9,7 +7,6 @@ import numpy as np
 
 from tfclient._client.plan import Plan
 from tfclient._client.runnable import Runnable
-from tfclient._graphs.prune import TensorSpec
 from tfclient._graphs.spelling import did_you_mean, split_tensor_name
 from tfclient._lifetime.resource import Resource
 from tfclient._lifetime.tasks import Shared
@@ -26,6 +23,10 @@ class Signature(Runnable):
 
     A sparse or ragged tensor appears as its components, such as `ids.indices` or
     `words.row_splits_0`.
+
+    Attributes:
+        name: Its key, such as `serving_default`.
+        optional: The inputs that have a default, and so may be left out.
     """
 
     _noun = "signature"
@@ -33,32 +34,14 @@ class Signature(Runnable):
     def __init__(self, model: Resource, spec: SignatureSpec, graphs: ModelGraphs) -> None:
         super().__init__(model, is_open=True)
         self._model, self._spec, self._graphs = model, spec, graphs
+        self.name, self.optional = spec.name, spec.optional
+        self.inputs, self.outputs = spec.inputs, spec.outputs
         self._keys = frozenset(spec.inputs)
         self._tensors = {key: split_tensor_name(each.source) for key, each in spec.inputs.items()}
         self._has_aliases = len(set(self._tensors.values())) < len(self._tensors)
         # Leaving an input out changes what must run, so each set of inputs has its own plan.
         self._plans: Shared[Plan] = Shared()
         self._sequences = itertools.count()
-
-    @property
-    def name(self) -> str:
-        """The signature's key, such as `serving_default`."""
-        return self._spec.name
-
-    @property
-    def inputs(self) -> Mapping[str, TensorSpec]:
-        """The dtype and shape of each input, by name."""
-        return self._spec.inputs
-
-    @property
-    def outputs(self) -> Mapping[str, TensorSpec]:
-        """The dtype and shape of each output, by name."""
-        return self._spec.outputs
-
-    @property
-    def optional(self) -> frozenset[str]:
-        """The inputs that have a default, and so may be left out."""
-        return self._spec.optional
 
     async def _plan_for(self, feeds: Feeds) -> tuple[Plan, Feeds]:
         keys = self._keys

@@ -25,12 +25,7 @@ from tfclient._recovery.submission import StepOptions
 from tfclient._recovery.table_graphs import Recipe
 from tfclient._transport.retry import retrying
 from tfclient._values.feeds import Outputs
-from tfclient.errors import (
-    DataLoss,
-    FailedPrecondition,
-    OutcomeUnknown,
-    WorkerRestarted,
-)
+from tfclient.errors import DataLoss, FailedPrecondition, OutcomeUnknown, WorkerRestarted
 from tfclient.proto import CreateWorkerSessionRequest
 
 Progress: TypeAlias = Callable[[int, int], object]
@@ -90,12 +85,7 @@ class Asset:
 class Upload(Resource):
     """One transfer. Closing it removes the checkpoint from the worker, and leaves the assets.
 
-    Args:
-        parent: The model.
-        endpoint: Where the files go.
-        checkpoint: The index and then the data files, or nothing.
-        assets: The assets, of which those that the worker has are not sent.
-        progress: Called with the bytes done and the bytes in all.
+    `checkpoint` is the index and then the data files. Assets that the worker has are not sent.
     """
 
     _noun = "upload"

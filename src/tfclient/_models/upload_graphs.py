@@ -5,8 +5,6 @@ except those that merge checkpoints. Paths are fed, because the worker would fol
 `ReadFile` or `MatchingFiles` into its result. Each graph has one target, `DONE`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from tfclient._graphs.builder import GraphBuilder, Tensor

@@ -3,37 +3,23 @@
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 from numpy.typing import NDArray
 
+from tfclient import proto
 from tfclient._graphs import schema
 from tfclient._profile.graphs import users_cost_graph, users_partition_graph
-from tfclient._profile.table import (
-    NodeProfile,
-    OpProfile,
-    by_node,
-    by_op,
-    render,
-)
+from tfclient._profile.table import NodeProfile, OpProfile, by_node, by_op, render
 from tfclient._profile.timeline import MOST_RUNS, Timeline, read_timeline
 from tfclient._profile.trace import write_trace
 from tfclient._text import format_seconds
 from tfclient.errors import DataLoss, FailedPrecondition, Malformed, TooLarge
-from tfclient.proto import (
-    CostGraphDef,
-    DecodeError,
-    GraphDef,
-    Message,
-    RunGraphResponse,
-    RunMetadata,
-)
 from tfclient.proto._message import unread
 
-M = TypeVar("M", bound=Message)
+M = TypeVar("M", bound=proto.Message)
 Upb = TypeVar("Upb", bound="schema.Message")
 
 _LOST = "the step succeeded, but its profile was lost when the connection was cut"
@@ -47,20 +33,13 @@ class Recording(NamedTuple):
     partition_graphs: Sequence[bytes] = ()
 
     @classmethod
-    def of(cls, reply: RunGraphResponse | RunMetadata) -> Recording:
+    def of(cls, reply: proto.RunGraphResponse | proto.RunMetadata) -> Recording:
         """Take it as bytes, for upb to read when it is asked for."""
         step_stats, costs = (b"".join(unread(reply, name)) for name in ("step_stats", "cost_graph"))
-        partitions = "partition_graphs" if isinstance(reply, RunMetadata) else "partition_graph"
+        partitions = (
+            "partition_graphs" if isinstance(reply, proto.RunMetadata) else "partition_graph"
+        )
         return cls(step_stats, costs, unread(reply, partitions))
-
-
-class Stopwatch:
-    def __init__(self) -> None:
-        self._began, self._count = time.time_ns(), time.perf_counter_ns()
-
-    def read(self) -> tuple[int, int]:
-        """The Unix time at which it started and the time since, in nanoseconds."""
-        return self._began, time.perf_counter_ns() - self._count
 
 
 class Profile:
@@ -108,20 +87,24 @@ class Profile:
         return by_op(self.nodes)
 
     @cached_property
-    def cost_graph(self) -> CostGraphDef | None:
+    def cost_graph(self) -> proto.CostGraphDef | None:
         """TensorFlow's cost model, with `record_costs`. A node's id is its place in the list."""
         if not (data := self._recorded.cost_graph):
             return None
-        return _as_dataclass(CostGraphDef, users_cost_graph(_parse(schema.CostGraphDef, data)))
+        return _as_dataclass(
+            proto.CostGraphDef, users_cost_graph(_parse(schema.CostGraphDef, data))
+        )
 
     @cached_property
-    def partition_graphs(self) -> dict[str, GraphDef]:
+    def partition_graphs(self) -> dict[str, proto.GraphDef]:
         """The optimised graph that each device ran, with `record_partition_graphs`."""
         graphs = (
             users_partition_graph(_parse(schema.GraphDef, data))
             for data in self._recorded.partition_graphs
         )
-        return {each.node[0].device: _as_dataclass(GraphDef, each) for each in graphs if each.node}
+        return {
+            each.node[0].device: _as_dataclass(proto.GraphDef, each) for each in graphs if each.node
+        }
 
     def table(self, limit: int | None = 15) -> str:
         """The slowest `limit` nodes and op types as plain text. None gives them all."""
@@ -174,5 +157,5 @@ def _parse(message_class: type[Upb], data: bytes) -> Upb:
 def _as_dataclass(cls: type[M], message: schema.Message) -> M:
     try:
         return cls.parse(message.SerializeToString())
-    except DecodeError as error:
+    except proto.DecodeError as error:
         raise TooLarge(str(error)) from None

@@ -1,7 +1,5 @@
 """Time and memory by node and by op type, as rows and as text."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 

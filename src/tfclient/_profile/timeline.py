@@ -132,6 +132,7 @@ class _Names:
         # Optimisers put prefixes of their own before a name.
         if WIRING_PREFIX in name or name in ("_SOURCE", "_SINK") or op in _BOOKKEEPING_OPS:
             return None
+        op = user_names(op)  # A copy of a function has a marked name.
         return self.restore(name), op, op in _CALL_OPS or op in self._functions
 
 

@@ -1,7 +1,5 @@
 """One worker process as its sessions see it: retried calls, devices, restarts and receives."""
 
-from __future__ import annotations
-
 import asyncio
 import dataclasses
 import logging
@@ -13,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from tfclient import errors, proto
 from tfclient._lifetime.resource import CLOSE_SECONDS, Resource
 from tfclient._lifetime.tasks import Background
 from tfclient._recovery.mailboxes import Mailboxes
@@ -21,26 +20,6 @@ from tfclient._transport.retry import Response, RetryPolicy, retrying
 from tfclient._transport.status import is_cancellation, is_duplicate, may_be_restart
 from tfclient._values.names import DeviceName, RendezvousKey
 from tfclient._values.tensors import to_numpy
-from tfclient.errors import (
-    ConnectionFailed,
-    DeadlineExceeded,
-    DeadTensor,
-    Error,
-    InvalidArgument,
-    Malformed,
-    OutcomeUnknown,
-    StatusError,
-    TensorLost,
-    WorkerRestarted,
-)
-from tfclient.proto import (
-    DataType,
-    DeviceAttributes,
-    GetStatusRequest,
-    MarkRecvFinishedRequest,
-    RecvTensorRequest,
-    WorkerServiceStub,
-)
 
 Request = TypeVar("Request")
 
@@ -59,7 +38,7 @@ def new_id() -> int:
 def check_id(value: int, what: str) -> int:
     """A caller's step or request id as the signed integer that goes on the wire."""
     if not isinstance(value, int | np.integer) or not -(1 << 63) <= int(value) < 1 << 64:
-        raise InvalidArgument(f"{what} must be a 64-bit integer, not {value!r}")
+        raise errors.InvalidArgument(f"{what} must be a 64-bit integer, not {value!r}")
     return (int(value) + (1 << 63)) % (1 << 64) - (1 << 63)
 
 
@@ -76,10 +55,10 @@ class Endpoint:
         self.channel = channel
         self.retry = retry
         self.scope = Scope(channel)
-        self.stub = self.scope.stub(WorkerServiceStub)
+        self.stub = self.scope.stub(proto.WorkerServiceStub)
         self.background = Background()
         self.mailboxes = Mailboxes(self.receive)
-        self.cpu: DeviceAttributes | None = None
+        self.cpu: proto.DeviceAttributes | None = None
         self.has_restarted = False
         self.ended_by_restart: set[Scope] = set()
         self.sessions: dict[str, Resource] = {}
@@ -95,13 +74,15 @@ class Endpoint:
         """For a call that a timeout or closing will end. Retries that are off stay off."""
         return dataclasses.replace(self.retry, patience=self.retry.patience and math.inf)
 
-    async def devices(self, retry: RetryPolicy | None = None) -> list[DeviceAttributes]:
+    async def devices(self, retry: RetryPolicy | None = None) -> list[proto.DeviceAttributes]:
         """Ask for the devices, and notice if the worker has restarted."""
-        reply = await retrying(retry or self.retry, self.stub.get_status, GetStatusRequest())
+        reply = await retrying(retry or self.retry, self.stub.get_status, proto.GetStatusRequest())
         devices = reply.device_attributes
         cpu = next((device for device in devices if device.device_type == "CPU"), None)
         if cpu is None:
-            raise self.channel.locate(Malformed("the worker lists no CPU device"), "GetStatus")
+            raise self.channel.locate(
+                errors.Malformed("the worker lists no CPU device"), "GetStatus"
+            )
         self.channel.task = DeviceName.parse(cpu.name).task_name
         if self.cpu is not None and self.cpu.incarnation != cpu.incarnation:
             _log.warning("%s", self.restarted())
@@ -113,27 +94,32 @@ class Endpoint:
         return devices
 
     async def receive(
-        self, request: RecvTensorRequest, retry: RetryPolicy, stub: WorkerServiceStub | None = None
+        self,
+        request: proto.RecvTensorRequest,
+        retry: RetryPolicy,
+        stub: proto.WorkerServiceStub | None = None,
     ) -> NDArray[Any]:
         """One tensor by RecvTensor. Raises `TensorLost` if a cut took it and no copy was kept."""
         try:
             reply = await retrying(retry, (stub or self.stub).recv_tensor, request)
-        except StatusError as error:
+        except errors.StatusError as error:
             raise await self._explain(request, error) from None
         if reply.require_ack:  # The worker's response cache keeps the tensor until it is told.
-            finished = MarkRecvFinishedRequest(request_id=request.request_id)
+            finished = proto.MarkRecvFinishedRequest(request_id=request.request_id)
             self.background.add(self.call, self.stub.mark_recv_finished, finished)
         try:
             if reply.is_dead:
                 name = RendezvousKey.parse(request.rendezvous_key).name
-                raise DeadTensor(f"tensor {name!r} is dead: the step did not take its branch")
+                raise errors.DeadTensor(
+                    f"tensor {name!r} is dead: the step did not take its branch"
+                )
             if (tensor := reply.tensor) is None:
-                raise Malformed("the reply holds no tensor")
-            strings = tensor.dtype == DataType.DT_STRING
+                raise errors.Malformed("the reply holds no tensor")
+            strings = tensor.dtype == proto.DataType.DT_STRING
             if strings and len(tensor.tensor_content) > _THREADED_STRING_BYTES:
                 return await asyncio.to_thread(to_numpy, tensor)
             return to_numpy(tensor)
-        except Error as error:
+        except errors.Error as error:
             raise self.channel.locate(error, "RecvTensor") from None
 
     @property
@@ -142,23 +128,25 @@ class Endpoint:
         failure = self.channel.dialer.failure
         return None if failure is None else failure.message
 
-    def link_failure(self, error: OutcomeUnknown) -> ConnectionFailed:
+    def link_failure(self, error: errors.OutcomeUnknown) -> errors.ConnectionFailed:
         """What lay behind an unknown outcome, for callers to whom the outcome does not matter."""
         cause = self.unreachable or "its connection was cut"
-        return self.channel.locate(ConnectionFailed(cause, attempts=error.attempts))
+        return self.channel.locate(errors.ConnectionFailed(cause, attempts=error.attempts))
 
     def close_seconds(self) -> float:
         return _UNREACHABLE_CLOSE_SECONDS if self.unreachable else CLOSE_SECONDS
 
-    def restarted(self) -> WorkerRestarted:
+    def restarted(self) -> errors.WorkerRestarted:
         where = f"{self.channel.task} at {self.channel.address}"
-        return self.channel.locate(WorkerRestarted(f"{where} restarted; its sessions are gone"))
+        return self.channel.locate(
+            errors.WorkerRestarted(f"{where} restarted; its sessions are gone")
+        )
 
-    def late(self, seconds: float, method: str) -> DeadlineExceeded:
+    def late(self, seconds: float, method: str) -> errors.DeadlineExceeded:
         message = "; ".join(filter(None, (f"timed out after {seconds:g} s", self.unreachable)))
-        return self.channel.locate(DeadlineExceeded(message), method)
+        return self.channel.locate(errors.DeadlineExceeded(message), method)
 
-    async def _explain(self, request: RecvTensorRequest, error: Error) -> Error:
+    async def _explain(self, request: proto.RecvTensorRequest, error: errors.Error) -> errors.Error:
         if may_be_restart(error):
             key = RendezvousKey.parse(request.rendezvous_key)
             if all(device.incarnation != key.incarnation for device in await self.devices()):
@@ -171,7 +159,7 @@ class Endpoint:
             cause = "the connection was cut over a second before it was ready, which ends its step"
         else:
             return error
-        lost = TensorLost(
+        lost = errors.TensorLost(
             f"the tensor is gone: {cause}. A worker keeps lost replies only if it was started with "
             "rpc_options.cache_rpc_response = true",
             attempts=error.attempts,

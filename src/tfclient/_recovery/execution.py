@@ -1,7 +1,5 @@
 """One run of a graph, from its feeds to its outputs, whatever the connection does."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable, Sequence
 

@@ -4,8 +4,6 @@ Dropping a pending RecvTensor makes the worker abort the producer's whole step. 
 caller gives up is parked, and its tensor goes to the next caller on that key.
 """
 
-from __future__ import annotations
-
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable

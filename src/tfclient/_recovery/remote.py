@@ -1,12 +1,11 @@
 """The calls that are made inside one worker session, whoever created it."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Awaitable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from tfclient import proto
 from tfclient._lifetime.tasks import Background, cancel_all, start_task
 from tfclient._recovery.endpoint import Endpoint
 from tfclient._recovery.step_ids import StepIds
@@ -14,16 +13,6 @@ from tfclient._recovery.wiring.wires import Site
 from tfclient._transport.channel import Scope
 from tfclient._transport.status import may_be_restart
 from tfclient.errors import Aborted, Closed, WorkerRestarted
-from tfclient.proto import (
-    DeregisterGraphRequest,
-    GraphDef,
-    NamedTensorProto,
-    RegisterGraphRequest,
-    RunGraphRequest,
-    RunGraphResponse,
-    WorkerServiceStub,
-    encoded,
-)
 
 T = TypeVar("T")
 
@@ -36,7 +25,7 @@ class RemoteSession:
         self.handle = handle
         self.site = site
         self.scope = Scope(endpoint.channel)
-        self.stub = self.scope.stub(WorkerServiceStub)
+        self.stub = self.scope.stub(proto.WorkerServiceStub)
         self.step_ids = StepIds(endpoint, handle)
         self._graph_handles: set[str] = set()
         self._cancellations: set[asyncio.Task[None]] = set()
@@ -57,10 +46,10 @@ class RemoteSession:
 
     async def register(self, graph: bytes, **fields: Any) -> str:
         """Register a serialised graph. A lost reply leaves a spare copy until the session ends."""
-        request = RegisterGraphRequest(
+        request = proto.RegisterGraphRequest(
             session_handle=self.handle,
             create_worker_session_called=True,
-            graph_def=encoded(GraphDef, graph),
+            graph_def=proto.encoded(proto.GraphDef, graph),
             **fields,
         )
         reply = await self._noticing_restart(self.endpoint.call(self.stub.register_graph, request))
@@ -71,7 +60,7 @@ class RemoteSession:
         """Steps of the graph that still run are not disturbed."""
         if graph_handle not in self._graph_handles or self.is_lost:
             return
-        request = DeregisterGraphRequest(
+        request = proto.DeregisterGraphRequest(
             session_handle=self.handle, create_worker_session_called=True, graph_handle=graph_handle
         )
         with suppress(Aborted):  # It is gone already: by an earlier attempt, or in a restart.
@@ -79,9 +68,9 @@ class RemoteSession:
         self._graph_handles.discard(graph_handle)
 
     def run_request(
-        self, graph_handle: str, step_id: int, feeds: list[NamedTensorProto], keys: list[str]
-    ) -> RunGraphRequest:
-        return RunGraphRequest(
+        self, graph_handle: str, step_id: int, feeds: list[proto.NamedTensorProto], keys: list[str]
+    ) -> proto.RunGraphRequest:
+        return proto.RunGraphRequest(
             session_handle=self.handle,
             create_worker_session_called=True,
             graph_handle=graph_handle,
@@ -90,7 +79,7 @@ class RemoteSession:
             recv_key=keys,
         )
 
-    def run_graph(self, request: RunGraphRequest) -> Awaitable[RunGraphResponse]:
+    def run_graph(self, request: proto.RunGraphRequest) -> Awaitable[proto.RunGraphResponse]:
         """One attempt."""
         return self._noticing_restart(self.stub.run_graph(request))
 

@@ -4,8 +4,6 @@ It is the one means of recovery. All that reads it runs under step ids of its ow
 a read harms no step, and any read can be repeated.
 """
 
-from __future__ import annotations
-
 import asyncio
 import copy
 import time
@@ -21,14 +19,7 @@ from tfclient._recovery.table_graphs import Recipe, TableGraphs
 from tfclient._recovery.wiring import table
 from tfclient._recovery.wiring.bundle import Bundle
 from tfclient._transport.retry import NO_RETRIES
-from tfclient.errors import (
-    Closed,
-    ConnectionFailed,
-    Error,
-    NotFound,
-    StatusError,
-    Unauthenticated,
-)
+from tfclient.errors import Closed, ConnectionFailed, Error, NotFound, StatusError, Unauthenticated
 from tfclient.proto import NamedTensorProto, RecvTensorRequest
 
 _SWEEP_AT_KEYS = 256

@@ -5,8 +5,6 @@ fresh memory. Small rows reuse the same memory and overlap on its threads, and a
 those under way.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from tfclient._lifetime.tasks import all_of

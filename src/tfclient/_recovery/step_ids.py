@@ -1,7 +1,5 @@
 """A session's step ids, and the cleaning up that each is owed."""
 
-from __future__ import annotations
-
 import asyncio
 from collections import deque
 from functools import partial

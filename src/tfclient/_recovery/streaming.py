@@ -1,7 +1,5 @@
 """The outputs of a running step, received one by one as they are ready."""
 
-from __future__ import annotations
-
 import asyncio
 import time
 from typing import Any

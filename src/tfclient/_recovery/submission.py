@@ -4,14 +4,13 @@ docs/architecture.md draws them. Each state that is not final has one method, wh
 state's work and returns the next state.
 """
 
-from __future__ import annotations
-
 import asyncio
 import enum
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tfclient import errors
 from tfclient._recovery.endpoint import new_id
 from tfclient._recovery.result_table import poll_pause
 from tfclient._recovery.staging import StagedFeed
@@ -21,15 +20,6 @@ from tfclient._recovery.wiring.step import RESULT_SLOT
 from tfclient._transport.channel import OpenCall
 from tfclient._transport.retry import Backoff, RetryPolicy, retrying
 from tfclient._transport.status import is_cancellation, is_duplicate
-from tfclient.errors import (
-    Aborted,
-    Closed,
-    ConnectionFailed,
-    Error,
-    InvalidArgument,
-    Malformed,
-    StatusError,
-)
 from tfclient.proto import ExecutorOpts, NamedTensorProto
 
 # A step that the worker has accepted files its first entry at once. One that has not by the first
@@ -71,7 +61,7 @@ class State(enum.Enum):
 class Submission:
     """One step under one id. Its owner ends it with `release` or `aclose`, in whatever state."""
 
-    _cut: ConnectionFailed
+    _cut: errors.ConnectionFailed
 
     def __init__(
         self,
@@ -166,7 +156,7 @@ class Submission:
             feeds.append(integer_feed(watchdog_key, 0))
         try:
             await retrying(self._retry, self._table.reach_into, self.step_id, *feeds)
-        except ConnectionFailed as error:
+        except errors.ConnectionFailed as error:
             error.sent = True
             raise
         return State.DETACHED
@@ -174,12 +164,14 @@ class Submission:
     async def _attend(self) -> State:
         try:
             return await self._send()
-        except ConnectionFailed as error:
+        except errors.ConnectionFailed as error:
             self._cut = error
             self._reuses_step_id = False  # The worker aborts a step id whose call is dropped.
             return State.CUT
-        except StatusError as error:
-            if not isinstance(error, Closed | Malformed):  # These say nothing of the step.
+        except errors.StatusError as error:
+            if not isinstance(
+                error, errors.Closed | errors.Malformed
+            ):  # These say nothing of the step.
                 self._state = State.FAILED
             raise
 
@@ -193,9 +185,9 @@ class Submission:
                 if backoff.sent and self.keys.start in await self._table.keys():
                     return State.DETACHED
                 return await backoff.attempt(self._send)
-            except ConnectionFailed as error:
+            except errors.ConnectionFailed as error:
                 failure = error
-            except Aborted as error:
+            except errors.Aborted as error:
                 if is_duplicate(error):
                     return State.DETACHED
                 raise
@@ -224,8 +216,8 @@ class Submission:
         try:
             if await self._is_filed_in_the_end(began):
                 return State.SUCCEEDED
-            failure: Error | None = await self._failure(began)
-        except ConnectionFailed as error:
+            failure: errors.Error | None = await self._failure(began)
+        except errors.ConnectionFailed as error:
             error.sent = True
             raise
         # After a cut has aborted its sends, only a partial run's last call knows the real error.
@@ -251,7 +243,7 @@ class Submission:
                 await asyncio.sleep(poll_pause(began))
         return True
 
-    async def _failure(self, began: float) -> StatusError | None:
+    async def _failure(self, began: float) -> errors.StatusError | None:
         return await retrying(
             self._retry, self._submitter.failure, self.step_id, time.monotonic() - began
         )
@@ -267,9 +259,9 @@ class Submission:
                 return step_ids.reusable()
             return step_ids.track(new_id(), durable=options.durable)
         if not self._submitter.subgraph.uses_rendezvous:
-            raise InvalidArgument("step_id is for a graph that sends or receives tensors")
+            raise errors.InvalidArgument("step_id is for a graph that sends or receives tensors")
         if options.durable:
-            raise InvalidArgument("a durable step cannot share a step_id; it needs its own")
+            raise errors.InvalidArgument("a durable step cannot share a step_id; it needs its own")
         step_ids.claim(options.step_id, self._submitter.wiring.label)
         return step_ids.track(options.step_id)
 

@@ -1,7 +1,5 @@
 """How a wired graph's steps reach TensorFlow: straight to a worker, or through a master."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import ClassVar, NamedTuple

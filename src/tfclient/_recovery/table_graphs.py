@@ -1,7 +1,5 @@
 """Registers and runs the small graphs through which a session uses its result table."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any

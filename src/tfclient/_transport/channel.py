@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, Self, TypeVar, cast
 import grpclib.client
 from grpclib.metadata import Deadline, encode_metadata, encode_timeout
 
+from tfclient import errors
 from tfclient._lifetime.home import Home
 from tfclient._transport.address import Address
 from tfclient._transport.connection import JOINED_BYTES, Connection, Exchange
@@ -23,19 +24,11 @@ from tfclient._transport.framing import MESSAGE_PREFIX
 from tfclient._transport.retry import attempt_number
 from tfclient._transport.status import Headers
 from tfclient._values.tensors import MAX_MESSAGE_BYTES
-from tfclient.errors import (
-    DeadlineExceeded,
-    Error,
-    InvalidArgument,
-    Malformed,
-    TooLarge,
-    Unauthenticated,
-)
 from tfclient.proto._wire import DecodeError, EncodeError, decode, encode
 
 Metadata = Mapping[str, str | bytes] | Collection[tuple[str, str | bytes]]
 Stub = TypeVar("Stub")
-AnyError = TypeVar("AnyError", bound=Error)
+AnyError = TypeVar("AnyError", bound=errors.Error)
 
 _NO_SUCH_ROUTE = "/tfclient.Liveness/Probe"
 _log = logging.getLogger("tfclient")
@@ -82,7 +75,9 @@ class Channel:
         on_attempt: Callable[[Attempt], object] | None = None,
     ) -> None:
         if not isinstance(tls, ssl.SSLContext | bool | None):
-            raise InvalidArgument(f"tls is True or an ssl.SSLContext, not {type(tls).__name__}")
+            raise errors.InvalidArgument(
+                f"tls is True or an ssl.SSLContext, not {type(tls).__name__}"
+            )
         context = ssl.create_default_context() if tls is True else tls or None
         if context is not None:
             context.set_alpn_protocols(["h2"])
@@ -105,7 +100,7 @@ class Channel:
         try:
             metadata = self._make_metadata()
         except Exception as error:
-            failure = Unauthenticated(f"the metadata function raised {type(error).__name__}")
+            failure = errors.Unauthenticated(f"the metadata function raised {type(error).__name__}")
             raise self.locate(failure) from error
         return (*headers, *_metadata_headers(metadata))
 
@@ -128,7 +123,9 @@ class Channel:
 
 def _metadata_headers(metadata: Metadata) -> Headers:
     if isinstance(metadata, str | bytes) or not isinstance(metadata, Collection):
-        raise InvalidArgument(f"metadata is a mapping or pairs, not {type(metadata).__name__}")
+        raise errors.InvalidArgument(
+            f"metadata is a mapping or pairs, not {type(metadata).__name__}"
+        )
     headers = []
     for key, value in metadata.items() if isinstance(metadata, Mapping) else metadata:
         try:
@@ -138,7 +135,7 @@ def _metadata_headers(metadata: Metadata) -> Headers:
         headers.append((name.encode(), text.encode()))
     else:
         return headers
-    raise InvalidArgument(
+    raise errors.InvalidArgument(
         f"metadata {key!r} is invalid: a key is letters, digits and '_.-' and is not gRPC's own, "
         "and a value is printable ASCII, or bytes if the key ends in '-bin'"
     )
@@ -147,7 +144,7 @@ def _metadata_headers(metadata: Metadata) -> Headers:
 class OpenCall(NamedTuple):
     """A call whose caller was cancelled, but which has not been cancelled on the worker."""
 
-    over: asyncio.Future[Error | None]
+    over: asyncio.Future[errors.Error | None]
     cancel: Callable[[], None]
 
 
@@ -163,7 +160,7 @@ class Scope:
         self.channel = channel
         self.calls: set[_Call] = set()
         self.cancellers: dict[int, Callable[[OpenCall], None]] = {}
-        self.make_error: Callable[[], Error] | None = None
+        self.make_error: Callable[[], errors.Error] | None = None
 
     @property
     def is_open(self) -> bool:
@@ -198,7 +195,7 @@ class Scope:
         if self.make_error is not None:
             raise self.channel.locate(self.make_error())
 
-    def give_up_on_steps(self, make_error: Callable[[], Error]) -> None:
+    def give_up_on_steps(self, make_error: Callable[[], errors.Error]) -> None:
         """Fail the calls that have a canceller, and hand them to it as if they were cancelled."""
         for call in self.calls:
             if call.request_id in self.cancellers:
@@ -209,7 +206,7 @@ class Scope:
         """Whether the reply to a request has begun."""
         return any(call.request_id == request_id and call.reply_size for call in self.calls)
 
-    def end(self, make_error: Callable[[], Error]) -> None:
+    def end(self, make_error: Callable[[], errors.Error]) -> None:
         """Fail the calls under way and all later ones. The first reason given stands."""
         if self.make_error is None:
             self.make_error = make_error
@@ -244,7 +241,7 @@ class _Call:
             # A second more, because the header's value is rounded down and our timer should win.
             limit = encode_timeout(min(max(timeout, 0), 1e7) + 1)
             self._headers = (*headers, (b"grpc-timeout", limit.encode()))
-            late = DeadlineExceeded(f"no reply within {timeout:g} s")
+            late = errors.DeadlineExceeded(f"no reply within {timeout:g} s")
             self._timer = asyncio.get_running_loop().call_later(timeout, self.fail, late)
 
     @property
@@ -255,7 +252,7 @@ class _Call:
     def reply_size(self) -> int:
         return self._exchange.size
 
-    def fail(self, error: Error) -> None:
+    def fail(self, error: errors.Error) -> None:
         self._exchange.finish(error)
         if self._connection is not None:
             self._connection.wake_senders()
@@ -269,10 +266,10 @@ class _Call:
         try:
             pieces = encode(request)
         except EncodeError as error:
-            raise InvalidArgument(str(error)) from None
+            raise errors.InvalidArgument(str(error)) from None
         size = self._size = sum(map(len, pieces))
         if size > MAX_MESSAGE_BYTES:
-            raise TooLarge(f"the request is {size} bytes, over the 2 GiB message limit")
+            raise errors.TooLarge(f"the request is {size} bytes, over the 2 GiB message limit")
         prefix = MESSAGE_PREFIX.pack(0, size)
         if size < JOINED_BYTES:
             pieces = [b"".join((prefix, *pieces))]
@@ -292,7 +289,7 @@ class _Call:
         try:
             return decode(self._reply_type, self._exchange.message())
         except DecodeError as error:
-            raise Malformed(f"the reply is garbled: {error}") from None
+            raise errors.Malformed(f"the reply is garbled: {error}") from None
 
     async def __aexit__(
         self,
@@ -306,7 +303,7 @@ class _Call:
         if (connection := self._connection) is not None and not self._hand_to_canceller(connection):
             connection.release(self._exchange)
         channel = self._scope.channel
-        if isinstance(error, Error):
+        if isinstance(error, errors.Error):
             channel.locate(error, self._method).attempts = attempt_number.get()
         if channel.on_attempt is not None:
             self._report(channel.on_attempt, error)

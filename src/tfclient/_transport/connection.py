@@ -1,7 +1,7 @@
 """One HTTP/2 connection, which carries unary calls.
 
-h2 keeps the connection's state, settings, headers and send windows. Large DATA goes around it in
-both directions, because h2 would copy it several times. grpclib's own streams are not used: they
+h2 keeps the connection's state, settings, headers and send windows. DATA goes around it in both
+directions, because h2 would copy it several times. grpclib's own streams are not used: they
 end a call by cancelling its task, which breaks `asyncio.timeout` and task groups.
 """
 
@@ -93,6 +93,7 @@ class Connection(asyncio.BufferedProtocol):
         self._h2.encoder, self._h2.decoder = hpack_cache.Encoder(), hpack_cache.Decoder()
         self._awaiting_stream: deque[asyncio.Future[None]] = deque()
         self._awaiting_window: deque[asyncio.Future[None]] = deque()
+        self._unsent = bytearray()
         self._writable = True
         self._flush_due = False
 
@@ -214,7 +215,7 @@ class Connection(asyncio.BufferedProtocol):
         h2.send_headers(stream_id, headers)
         if stream_id == h2.HIGHEST_ALLOWED_STREAM_ID:
             self._drain()
-        for index, piece in enumerate(pieces, 1):
+        for index, piece in enumerate((memoryview(each) for each in pieces), 1):
             while piece:
                 if exchange.done.done():
                     return
@@ -224,18 +225,12 @@ class Connection(asyncio.BufferedProtocol):
                     await self._wait_in(self._awaiting_window)
                     continue
                 size = min(window, h2.max_outbound_frame_size, _SEND_CHUNK_BYTES)
-                if type(piece) is bytes and len(piece) <= min(size, JOINED_BYTES):
-                    exchange.is_sent = index == len(pieces)
-                    h2.send_data(stream_id, piece, end_stream=exchange.is_sent)
-                    break
-                view = memoryview(piece)
-                piece = view[size:]
-                self._send_without_copying(stream_id, view[:size])
-                if piece or index < len(pieces):
+                chunk, piece = piece[:size], piece[size:]
+                self._send_data(exchange, chunk, is_last=index == len(pieces) and not piece)
+                if len(self._unsent) > _SEND_CHUNK_BYTES:
+                    self._flush()
+                if not (self._unsent or exchange.is_sent):
                     await asyncio.sleep(0)  # A large request must not hold up the event loop.
-        if not exchange.is_sent:
-            exchange.is_sent = True
-            h2.end_stream(stream_id)
         self._flush_soon()
 
     def release(self, exchange: Exchange) -> None:
@@ -291,13 +286,22 @@ class Connection(asyncio.BufferedProtocol):
     def _has_free_stream(self) -> bool:
         return len(self.exchanges) < self._h2.remote_settings.max_concurrent_streams
 
-    def _send_without_copying(self, stream_id: int, chunk: memoryview) -> None:
-        h2 = self._h2
+    def _send_data(self, exchange: Exchange, chunk: memoryview, *, is_last: bool) -> None:
+        """Write a DATA frame ourselves, and keep h2's books as if it had."""
+        h2, stream = self._h2, self._h2.streams[exchange.stream_id]
         h2.outbound_flow_control_window -= len(chunk)
-        h2.streams[stream_id].outbound_flow_control_window -= len(chunk)
-        self._transport.write(h2.data_to_send() + data_frame_header(stream_id, len(chunk)))
-        if self.is_open:
-            self._transport.write(chunk)
+        stream.outbound_flow_control_window -= len(chunk)
+        if is_last:
+            exchange.is_sent = True
+            stream.end_stream()  # Only its state changes: the frame that it returns is dropped.
+        self._unsent += h2.data_to_send()
+        self._unsent += data_frame_header(exchange.stream_id, len(chunk), ends_stream=is_last)
+        if len(chunk) <= JOINED_BYTES:
+            self._unsent += chunk
+        else:
+            self._flush()
+            if self.is_open:
+                self._transport.write(chunk)
 
     def _wait_in(self, queue: deque[asyncio.Future[None]]) -> asyncio.Future[None]:
         queue.append(self._loop.create_future())
@@ -319,7 +323,8 @@ class Connection(asyncio.BufferedProtocol):
 
     def _flush(self) -> None:
         self._flush_due = False
-        if (data := self._h2.data_to_send()) and self.is_open:
+        data, self._unsent = self._unsent + self._h2.data_to_send(), bytearray()
+        if data and self.is_open:
             self._transport.write(data)
 
 

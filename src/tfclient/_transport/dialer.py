@@ -1,7 +1,5 @@
 """Keeps one live connection to an address: connects, reconnects and notices silence."""
 
-from __future__ import annotations
-
 import asyncio
 import copy
 import logging

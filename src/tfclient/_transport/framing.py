@@ -1,7 +1,5 @@
 """Takes DATA frames out of an HTTP/2 byte stream, so that replies are never copied. No I/O."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Mapping
 from typing import Protocol
@@ -24,8 +22,8 @@ _SCRATCH_BYTES = 128 << 10
 _CREDIT_BYTES = 256 << 20
 
 
-def data_frame_header(stream_id: int, size: int) -> bytes:
-    return _FRAME_HEADER.pack(size << 8 | _DATA, 0, stream_id)
+def data_frame_header(stream_id: int, size: int, *, ends_stream: bool) -> bytes:
+    return _FRAME_HEADER.pack(size << 8 | _DATA, _END_STREAM * ends_stream, stream_id)
 
 
 def _allocate(size: int) -> memoryview:

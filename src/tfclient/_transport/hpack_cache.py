@@ -4,8 +4,6 @@ A block in which every byte has its top bit set only refers to entries of the ta
 the table as it was (RFC 7541, section 6.1). Any other block may change what the references mean.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Casts between numeric dtypes that may round a float but never change anything else."""
 
-from __future__ import annotations
-
 from functools import cache
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Which tasks make up a cluster, from each of the forms in which TensorFlow describes one."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterable, Mapping
@@ -27,12 +25,7 @@ class Task(NamedTuple):
 
 
 def read_spec(spec: Any) -> dict[Task, str]:
-    """The address of each task, with jobs in the given order and tasks by index.
-
-    Args:
-        spec: A `ClusterSpec`, a `ClusterDef` of any protobuf runtime, or a mapping from each job
-            to a list of addresses or to a mapping of them by index.
-    """
+    """The address of each task in what `Cluster` takes, with jobs in order and tasks by index."""
     if hasattr(spec, "as_cluster_def"):
         spec = spec.as_cluster_def()
     jobs: Iterable[tuple[Any, Any]]

@@ -1,7 +1,5 @@
 """TensorFlow's element types and their NumPy counterparts."""
 
-from __future__ import annotations
-
 from functools import cache
 from typing import Any
 
@@ -36,14 +34,9 @@ _BY_NUMPY: dict[np.dtype[Any], DataType] = {}
 
 
 def as_datatype(x: object) -> DataType:
-    """Returns the `DataType` that `x` stands for.
+    """Returns the `DataType` for its number, a `tf.DType`, a NumPy or Python type, or a name.
 
-    Args:
-        x: A `DataType` or its number, a `tf.DType`, a NumPy dtype or scalar type, `str`,
-            `bytes`, or TensorFlow's name for a type (so `"float"` is float32).
-
-    Raises:
-        InvalidArgument: TensorFlow has no such type.
+    Names are TensorFlow's, so `"float"` is float32.
     """
     if isinstance(x, np.dtype):
         return datatype_of(x)
@@ -81,13 +74,7 @@ def datatype_of(dtype: np.dtype[Any]) -> DataType:
 
 @cache
 def numpy_dtype(dt: int) -> np.dtype[Any]:
-    """Returns the NumPy dtype that holds tensors of type `dt`.
-
-    Quantized types are their plain integers, and strings are objects.
-
-    Raises:
-        Unimplemented: The type is resource or variant, or is newer than this library.
-    """
+    """Returns the NumPy dtype for `dt`: plain integers if it is quantized, objects for strings."""
     if dt not in _NAMES:
         raise Unimplemented(f"dtype number {int(dt)} is not one that tfclient knows")
     name = _NAMES[base_dtype(dt)]

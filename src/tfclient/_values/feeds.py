@@ -1,7 +1,5 @@
 """Turns what a caller feeds into an array of the feed's dtype and shape."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import chain
@@ -30,17 +28,9 @@ _FLOAT32_TINY = float(np.finfo(np.float32).tiny)
 
 
 def coerce(value: object, dtype: DataType, shape: Shape, name: str) -> NDArray[Any]:
-    """Returns `value` as an array for a feed. An array that already fits is returned as it is.
+    """Returns `value` as an array for the feed `name`. One that already fits is not copied.
 
-    Args:
-        value: An array, a scalar, or nested lists.
-        dtype: The feed's type. Floats are rounded to it; no other value may change.
-        shape: The feed's shape, with None for an unknown size, or None for an unknown rank.
-        name: The feed's name, for errors.
-
-    Raises:
-        InvalidArgument: The value does not fit the type or the shape.
-        TooLarge: The cast would make an array over the limit of a message.
+    Floats are rounded to `dtype`; no other value may change. None in `shape` stands for any.
     """
     try:
         return _check_shape(_convert(numpy_dtype(dtype), value), shape)

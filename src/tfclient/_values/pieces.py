@@ -4,8 +4,6 @@ A thread is no help with Python objects: NumPy keeps the GIL for as long as it r
 those are converted a piece at a time, on the loop, where a timeout can also stop the work.
 """
 
-from __future__ import annotations
-
 import asyncio
 import math
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Settings that a TensorFlow server reads only when it starts."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 

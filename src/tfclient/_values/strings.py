@@ -1,7 +1,5 @@
 """The content of a string tensor: every length as a varint, then every string."""
 
-from __future__ import annotations
-
 from io import BytesIO
 from typing import Any
 

@@ -1,7 +1,5 @@
 """`TensorProto` to and from NumPy."""
 
-from __future__ import annotations
-
 import array as stdlib_array
 from io import BytesIO
 from math import prod

@@ -1,7 +1,5 @@
 """Exit codes, and how a failure is told."""
 
-from __future__ import annotations
-
 from enum import IntEnum
 
 from tfclient.cli._display import say

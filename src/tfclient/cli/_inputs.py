@@ -1,7 +1,5 @@
 """What `--feed` names: files, stdin and inline JSON."""
 
-from __future__ import annotations
-
 import os
 import re
 import sys

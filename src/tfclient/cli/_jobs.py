@@ -1,7 +1,5 @@
 """A graph or a SavedModel with its inputs, checked here and then loaded on workers."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
@@ -10,7 +8,7 @@ from typing import Any
 
 import click
 
-from tfclient import Cluster, Runnable, Worker
+from tfclient import Cluster, Program, Runnable, Worker
 from tfclient._files import file_errors
 from tfclient._graphs.load import load_graph
 from tfclient._graphs.prune import prune
@@ -64,7 +62,7 @@ class ModelJob:
         self._tags, self._follow_symlinks = tags, follow_symlinks
 
     @asynccontextmanager
-    async def on_worker(self, worker: Worker, activity: Activity) -> AsyncIterator[Runnable]:
+    async def on(self, worker: Worker, activity: Activity) -> AsyncIterator[Runnable]:
         activity.begin("Loading the model")
         async with worker.load_saved_model(
             self._folder,
@@ -104,33 +102,28 @@ class GraphJob:
             self._inits.append((init, {name: self.feeds[name] for name in needs}))
 
     @asynccontextmanager
-    async def on_worker(self, worker: Worker, activity: Activity) -> AsyncIterator[Runnable]:
-        async with worker.session() as session, self._suggesting_init():
-            register = partial(session.register, self._graph_def, dtypes=self._dtypes, timeout=None)
-            activity.begin("Loading the graph")
-            graph = await register(feeds=[*self.feeds], fetches=self.fetches, targets=self._targets)
-            for init, feeds in self._inits:
-                activity.begin(f"Running {init}")
-                await (await register(feeds=[*feeds], targets=[init])).run(feeds, durable=True)
-            yield graph
-
-    @asynccontextmanager
-    async def on_cluster(self, cluster: Cluster, activity: Activity) -> AsyncIterator[Runnable]:
-        activity.begin("Loading the graph on the cluster")
-        load = cluster.load(self._graph_def, dtypes=self._dtypes)
-        async with load as program, self._suggesting_init():
-            for init, feeds in self._inits:
-                activity.begin(f"Running {init}")
-                await program.run(feeds, targets=[init])
-            yield await program.bind(
-                feeds=[*self.feeds], fetches=self.fetches, targets=self._targets, timeout=None
+    async def on(self, where: Worker | Cluster, activity: Activity) -> AsyncIterator[Runnable]:
+        activity.begin("Loading the graph")
+        graph_def, dtypes = self._graph_def, self._dtypes
+        home = (
+            where.load(graph_def, dtypes=dtypes) if isinstance(where, Cluster) else where.session()
+        )
+        bind = (
+            home.bind
+            if isinstance(home, Program)
+            else partial(home.register, graph_def, dtypes=dtypes)
+        )
+        async with home:
+            main = await bind(
+                feeds=self.feeds, fetches=self.fetches, targets=self._targets, timeout=None
             )
-
-    @asynccontextmanager
-    async def _suggesting_init(self) -> AsyncIterator[None]:
-        try:
-            yield
-        except (FailedPrecondition, NotFound) as error:
-            if not self._inits and (initializers := guess(self._graph_def).initializers):
-                error.add_note(f"Variables start empty. Try --init with {listed(initializers)}.")
-            raise
+            try:
+                for init, feeds in self._inits:
+                    activity.begin(f"Running {init}")
+                    graph = await bind(feeds=feeds, targets=init, timeout=None)
+                    await graph.run(feeds, durable=isinstance(where, Worker))
+                yield main
+            except (FailedPrecondition, NotFound) as error:
+                if not self._inits and (names := guess(graph_def).initializers):
+                    error.add_note(f"Variables start empty. Try --init with {listed(names)}.")
+                raise

@@ -1,7 +1,5 @@
 """Tensors as strictly valid JSON, and back, without loss."""
 
-from __future__ import annotations
-
 import base64
 import json
 import math

@@ -1,7 +1,5 @@
 """The entry point, which turns every expected ending into a message and an exit code."""
 
-from __future__ import annotations
-
 import importlib
 import io
 import logging

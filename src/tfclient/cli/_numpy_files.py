@@ -1,7 +1,5 @@
 """Tensors in .npy and .npz files, without pickling and without loss."""
 
-from __future__ import annotations
-
 import zipfile
 from collections.abc import Mapping
 from io import BytesIO

@@ -1,7 +1,5 @@
 """Where a step's tensors go: a file that is whole or absent, or stdout."""
 
-from __future__ import annotations
-
 import json
 import sys
 from collections.abc import Mapping

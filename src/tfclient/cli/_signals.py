@@ -1,7 +1,5 @@
 """Ending on a signal in a way that lets every `with` block clean up."""
 
-from __future__ import annotations
-
 import asyncio
 import signal
 from collections.abc import Awaitable, Callable, Iterator

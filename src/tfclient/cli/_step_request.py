@@ -1,7 +1,5 @@
 """The options that `run`, `profile` and `check-numerics` share, and carrying them out."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
@@ -112,11 +110,11 @@ class StepRequest:
                 workers = cluster or await self._start_local(stack, activity)
                 await stack.enter_async_context(workers)
                 if spans_cluster and isinstance(job, GraphJob):
-                    loading = job.on_cluster(workers, activity)
+                    loading = job.on(workers, activity)
                 else:
                     worker = workers[self.task or default_task(workers)]
                     activity.begin(f"Connecting to {worker.address}")
-                    loading = job.on_worker(await worker, activity)
+                    loading = job.on(await worker, activity)
                 runnable = await stack.enter_async_context(loading)
                 stack.callback(activity.begin, "Cleaning up")
                 for number in range(warmup):

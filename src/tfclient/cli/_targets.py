@@ -1,7 +1,5 @@
 """Which workers a command talks to: addresses, else a cluster file, else TF_CONFIG."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 

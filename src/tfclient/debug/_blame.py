@@ -1,7 +1,5 @@
 """The rule that says which op is to blame for a NaN or an infinity, and the filters on it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 
@@ -53,11 +51,8 @@ def blame(
 
     An op is an origin when it gives a NaN and was handed none, or an infinity and was handed none.
     Ops that only carry values never are, nor is a variable or store that the step may have filled.
-    Each op is listed once for NaN and once for infinity, and NaNs come before infinities.
-
-    Args:
-        observed: Every output that was not finite, with the health of the op's inputs.
-        keep: Narrows the result, after the origins have been told from the rest.
+    Each op is listed once for NaN and once for infinity, and NaNs come before infinities. `keep`
+    narrows the result only after the origins have been told from the rest.
     """
     rule = Blame()
     for seen in observed:

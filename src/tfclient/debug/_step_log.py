@@ -1,7 +1,5 @@
 """Turn the rows that one step's probes logged into findings, and into a dump."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -130,19 +128,20 @@ class StepLog:
             if name not in taken and ":" not in name
         }
 
-        def name_of(function: str | None, node: str) -> str:
-            return aliases.get(node, node) if function is None else node
+        def name_of(function: str | None, text: str) -> str:
+            node, colon, slot = text.partition(":")
+            return aliases.get(node, node) + colon + slot if function is None else text
 
         ran_on = {(self._sites[run.site].function, self._sites[run.site].node): run.device
                   for run in self._runs}  # fmt: skip
         records = {
             function: {
-                op.name: OpRecord(
-                    name_of(function, op.name),
-                    op.type,
-                    [f"{name_of(function, node)}:{slot}" for node, slot in op.inputs],
-                    op.device if op.device in devices else ran_on.get((function, op.name), ""),
-                    op.num_outputs,
+                op.name: op._replace(
+                    name=name_of(function, op.name),
+                    inputs=[name_of(function, text) for text in op.inputs],
+                    device=op.device
+                    if op.device in devices
+                    else ran_on.get((function, op.name), ""),
                 )
                 for op in ops
             }

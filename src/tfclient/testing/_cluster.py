@@ -1,7 +1,5 @@
 """A cluster of real TensorFlow servers on this machine."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import dataclasses

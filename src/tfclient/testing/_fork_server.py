@@ -5,8 +5,6 @@ and TensorFlow 2.12 or later, and keeps to what Python 3.8 can run. Requests and
 of JSON on the socket whose descriptor is the only argument. A worker is known by its port.
 """
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import importlib

@@ -1,7 +1,5 @@
 """Just enough HTTP/2 and gRPC to follow the calls on a connection from the outside. No I/O."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple

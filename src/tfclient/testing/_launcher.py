@@ -1,7 +1,5 @@
 """The handle on a process that has imported TensorFlow and forks workers."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os

@@ -1,7 +1,5 @@
 """The names of TensorFlow's RPCs, as faults and scripts spell them."""
 
-from __future__ import annotations
-
 from functools import cache
 
 from tfclient._graphs.spelling import did_you_mean

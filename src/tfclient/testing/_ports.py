@@ -1,7 +1,5 @@
 """Ports for local workers, and whether this platform can keep other hosts away from them."""
 
-from __future__ import annotations
-
 import socket
 import sys
 from pathlib import Path

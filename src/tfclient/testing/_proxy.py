@@ -1,7 +1,5 @@
 """A proxy that breaks connections on request."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import socket

@@ -1,7 +1,5 @@
 """Says which member is to blame for a collective's failure."""
 
-from __future__ import annotations
-
 import re
 
 from tfclient._cluster.member import Member

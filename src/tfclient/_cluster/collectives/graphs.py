@@ -4,8 +4,6 @@ Each worker also holds a ledger that all clients share, and that lasts as long a
 counts the group keys handed out, and lists the incarnation of each peer that the worker has met.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 

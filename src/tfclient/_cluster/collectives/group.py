@@ -1,7 +1,5 @@
 """All-reduce, all-gather and broadcast across workers."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from collections.abc import Set as AbstractSet

@@ -3,8 +3,6 @@
 A worker crashes if it is asked to join a group while its leader is not a task that it knows.
 """
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress

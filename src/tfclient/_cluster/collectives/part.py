@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tfclient import proto
+from tfclient import errors, proto
 from tfclient._client.plan import Plan
 from tfclient._cluster.collectives import graphs
 from tfclient._cluster.collectives.faults import lost
@@ -22,14 +22,6 @@ from tfclient._lifetime.tasks import Shared
 from tfclient._recovery.endpoint import new_id
 from tfclient._recovery.submission import StepOptions
 from tfclient._transport.status import may_be_restart
-from tfclient.errors import (
-    Closed,
-    ConnectionFailed,
-    Internal,
-    OutcomeUnknown,
-    StatusError,
-    WorkerRestarted,
-)
 
 _FULL_GROUP_KEY = -1
 _REDUCTION_TYPE = 0
@@ -60,7 +52,7 @@ class Part:
         endpoint = self.endpoint
         try:
             await endpoint.call(endpoint.stub.get_step_sequence, proto.GetStepSequenceRequest())
-        except Internal as error:
+        except errors.Internal as error:
             if "non-group-leader" in error.message:
                 return False
             raise
@@ -78,7 +70,7 @@ class Part:
         request = remote.run_request(handle, remote.step_ids.track(new_id()), [], [])
         try:
             await self.endpoint.call(remote.run_graph, request)
-        except StatusError as error:
+        except errors.StatusError as error:
             if "No worker known as" in error.message:
                 return False
             if not may_be_restart(error):
@@ -92,7 +84,7 @@ class Part:
         while True:
             try:
                 out = await graph.run()
-            except OutcomeUnknown:
+            except errors.OutcomeUnknown:
                 await self.member.ask()  # A skipped number does no harm.
             else:
                 return out["met"].view(np.uint64).tolist(), int(out["serial"])
@@ -131,7 +123,7 @@ class Part:
         """Ask to join a group with no room. Only a poisoned worker fails for another reason."""
         try:
             await self.join(_FULL_GROUP_KEY, 0)
-        except Internal as error:
+        except errors.Internal as error:
             if "Collective ops is aborted" in error.message:
                 raise
 
@@ -151,7 +143,7 @@ class Part:
         execution = await plan.execution(feeds, StepOptions(step_id=step_id, cleans_up=False))
         try:
             outputs = await execution.run()
-        except OutcomeUnknown as error:
+        except errors.OutcomeUnknown as error:
             raise lost(self.member, self.endpoint.link_failure(error)) from None
         return outputs["y"], execution.submission.reply is not None
 
@@ -160,9 +152,9 @@ class Part:
         request = self._remote.run_request(self._stopper, step_id, [], [])
         try:
             await self.endpoint.call(self._remote.run_graph, request)
-        except (Closed, ConnectionFailed):
+        except (errors.Closed, errors.ConnectionFailed):
             raise
-        except (StatusError, WorkerRestarted):
+        except (errors.StatusError, errors.WorkerRestarted):
             return
 
     async def clean(self, step_id: int) -> None:

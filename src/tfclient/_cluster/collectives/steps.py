@@ -1,7 +1,5 @@
 """The step ids that a group's members share."""
 
-from __future__ import annotations
-
 import asyncio
 from collections import deque
 from collections.abc import Sequence

@@ -1,13 +1,12 @@
 """Runs a plan's steps through a master."""
 
-from __future__ import annotations
-
 import asyncio
 import itertools
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 
-from tfclient._client.backend import Backend, Form
+from tfclient import errors, proto
+from tfclient._client.plan import Backend, Form
 from tfclient._cluster.member import Member
 from tfclient._cluster.program import placement
 from tfclient._cluster.program.beside import copy_beside
@@ -20,22 +19,6 @@ from tfclient._lifetime.tasks import all_of
 from tfclient._recovery.submission import StepOptions
 from tfclient._recovery.submitter import StepCall, StepReply, Submitter
 from tfclient._recovery.wiring.step import Delivery
-from tfclient.errors import (
-    Cancelled,
-    FailedPrecondition,
-    Internal,
-    StatusError,
-    TooLarge,
-    Unimplemented,
-)
-from tfclient.proto import (
-    DeviceAttributes,
-    ExecutorOpts,
-    RunMetadata,
-    RunOptions,
-    RunOptionsTraceLevel,
-    RunStepRequest,
-)
 
 _START_SECONDS = 2.0
 _OVERSIZED = "exceeds the 2GB protobuf limit"
@@ -51,7 +34,7 @@ class MasterBackend(Backend):
 
     def form(self, subgraph: Subgraph, options: StepOptions, *, streamed: bool) -> Form:
         if options.durable or options.step_id is not None:
-            raise Unimplemented(
+            raise errors.Unimplemented(
                 f"a cluster program cannot take {'durable' if options.durable else 'step_id'}: "
                 "its master chooses each step's id, and cancels a step whose call is cut. "
                 "For a graph on one worker, use session.register"
@@ -59,7 +42,7 @@ class MasterBackend(Backend):
         graph_options = self._master.config.graph_options
         has_cost_model = graph_options is not None and graph_options.build_cost_model == 1
         if options.executor_opts and options.executor_opts.record_costs and not has_cost_model:
-            raise FailedPrecondition(
+            raise errors.FailedPrecondition(
                 "record_costs needs a program that was loaded with "
                 "config=ConfigProto(graph_options=GraphOptions(build_cost_model=1))"
             )
@@ -81,7 +64,7 @@ class MasterBackend(Backend):
             await master.extend(step.graph_def)
         return MasterSubmitter(master, subgraph, step, members)
 
-    async def devices(self) -> list[DeviceAttributes]:
+    async def devices(self) -> list[proto.DeviceAttributes]:
         listed = await all_of(*(member.ask() for member in self._master.members))
         return [device for each in listed for device in each]
 
@@ -100,7 +83,7 @@ class MasterSubmitter(Submitter):
 
     async def submit(self, call: StepCall) -> StepReply:
         master, recorded = self._master, call.executor_opts
-        request = RunStepRequest(
+        request = proto.RunStepRequest(
             session_handle=self.session.handle,
             feed=call.feeds,
             fetch=self.wiring.result_keys,
@@ -112,20 +95,20 @@ class MasterSubmitter(Submitter):
         try:
             async with transfers_logged(master.members) if is_traced else nullcontext():
                 reply = await master.stub.run_step(request)
-        except Internal as error:
+        except errors.Internal as error:
             if _OVERSIZED not in error.message:
                 raise
             cause = "a tensor that goes between tasks is over the 2 GiB message limit"
-            too_large = TooLarge(f"{cause}; split it in the graph. {error.message}")
+            too_large = errors.TooLarge(f"{cause}; split it in the graph. {error.message}")
             raise master.endpoint.channel.locate(too_large, self.method) from None
-        metadata = RunMetadata() if reply.metadata is None else reply.metadata
+        metadata = proto.RunMetadata() if reply.metadata is None else reply.metadata
         if recorded is not None and not recorded.record_costs:
             metadata.clear("cost_graph")  # With a cost model, every step has one.
         return StepReply(reply.tensor, metadata)
 
-    async def failure(self, step_id: int, waited: float) -> StatusError | None:
+    async def failure(self, step_id: int, waited: float) -> errors.StatusError | None:
         """Only the master knows why a step failed. One that is slow to start was cancelled."""
-        return Cancelled("the step was cut off") if waited > _START_SECONDS else None
+        return errors.Cancelled("the step was cut off") if waited > _START_SECONDS else None
 
     def watching(self) -> AbstractAsyncContextManager[None]:
         return self._master.watching(self._members, writes=self.subgraph.effects is Effects.WRITES)
@@ -134,11 +117,11 @@ class MasterSubmitter(Submitter):
         """The master keeps every kind of step that it has built."""
 
 
-def _run_options(recorded: ExecutorOpts) -> RunOptions:
-    options = RunOptions(
+def _run_options(recorded: proto.ExecutorOpts) -> proto.RunOptions:
+    options = proto.RunOptions(
         output_partition_graphs=recorded.record_partition_graphs,
         report_tensor_allocations_upon_oom=recorded.report_tensor_allocations_upon_oom,
     )
     if recorded.record_timeline:
-        options.trace_level = RunOptionsTraceLevel.FULL_TRACE
+        options.trace_level = proto.RunOptionsTraceLevel.FULL_TRACE
     return options

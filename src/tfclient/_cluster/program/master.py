@@ -11,6 +11,7 @@ import dataclasses
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 
+from tfclient import errors, proto
 from tfclient._cluster.health import Watch
 from tfclient._cluster.member import Member
 from tfclient._cluster.program.wiring import table_graph
@@ -20,56 +21,34 @@ from tfclient._lifetime.tasks import all_of, has_failed, start_task
 from tfclient._recovery.remote import RemoteSession
 from tfclient._recovery.result_table import ResultTable
 from tfclient._recovery.wiring.wires import Site
-from tfclient.errors import (
-    Aborted,
-    Cancelled,
-    ConnectionFailed,
-    Error,
-    FailedPrecondition,
-    Internal,
-    InvalidArgument,
-    OutcomeUnknown,
-    StatusError,
-    Unavailable,
-    Unknown,
-)
-from tfclient.proto import (
-    CloseSessionRequest,
-    ConfigProto,
-    CreateSessionRequest,
-    DeleteWorkerSessionRequest,
-    ExtendSessionRequest,
-    GraphDef,
-    GraphOptions,
-    ListDevicesRequest,
-    MasterServiceStub,
-    RewriterConfig,
-    encoded,
-)
 
 # What the master may answer when one of its tasks has died or restarted.
-_SUSPICIOUS = frozenset({Aborted, Cancelled, Internal, Unavailable, Unknown})
+_SUSPICIOUS = frozenset(
+    {errors.Aborted, errors.Cancelled, errors.Internal, errors.Unavailable, errors.Unknown}
+)
 
 
-def session_config(config: ConfigProto | None, isolate_session_state: bool) -> ConfigProto:
+def session_config(
+    config: proto.ConfigProto | None, isolate_session_state: bool
+) -> proto.ConfigProto:
     """The caller's settings, checked, with the defaults of `Cluster.load`."""
     refuse_ignored(config, "cluster.load(config=...)")
     if config is None:
         # Without the others' devices, a task cannot call a function that uses their variables.
-        config = ConfigProto(allow_soft_placement=True, share_cluster_devices_in_session=True)
+        config = proto.ConfigProto(allow_soft_placement=True, share_cluster_devices_in_session=True)
     if config.device_filters or config.cluster_def:
-        raise InvalidArgument(
+        raise errors.InvalidArgument(
             "cluster.load chooses tasks from the graph, so leave out device_filters and cluster_def"
         )
     if config.experimental is not None and config.experimental.optimize_for_static_graph:
-        raise InvalidArgument(
+        raise errors.InvalidArgument(
             "cluster.load extends the graph, so leave out optimize_for_static_graph"
         )
-    options = config.graph_options or GraphOptions()
+    options = config.graph_options or proto.GraphOptions()
     if options.rewrite_options is None:
         # TFG infers a node's shapes again for each of its inputs, and the node that files a
         # step's result has one for every fetch.
-        rewrites = RewriterConfig(disable_tfg_optimizer=True)
+        rewrites = proto.RewriterConfig(disable_tfg_optimizer=True)
         options = dataclasses.replace(options, rewrite_options=rewrites)
     return dataclasses.replace(
         config, graph_options=options, isolate_session_state=isolate_session_state
@@ -81,10 +60,10 @@ class MasterSession:
 
     remote: RemoteSession
     table: ResultTable
-    stub: MasterServiceStub
+    stub: proto.MasterServiceStub
 
     def __init__(
-        self, members: Sequence[Member], config: ConfigProto, versions: schema.VersionDef
+        self, members: Sequence[Member], config: proto.ConfigProto, versions: schema.VersionDef
     ) -> None:
         self.members, self.endpoint = members, members[0].endpoint
         # Without filters, the master waits forever for tasks that the graph does not use.
@@ -109,7 +88,7 @@ class MasterSession:
         async with self.watch.over(members, _outcome_unknown if writes else _down):
             try:
                 yield
-            except Error as error:
+            except errors.Error as error:
                 if type(error) in _SUSPICIOUS:
                     await self.watch.raise_if_lost(members, _down)
                 raise
@@ -125,7 +104,7 @@ class MasterSession:
             if self._unsettled is not None:
                 try:
                     await self._settle(self._unsettled)
-                except StatusError:
+                except errors.StatusError:
                     if self._unsettled is not None:  # A refusal was its own caller's business.
                         raise
             new = await asyncio.to_thread(self._unknown_part, graph_def)
@@ -154,21 +133,21 @@ class MasterSession:
         assert self.endpoint.cpu is not None
         site = Site.on(self.endpoint.cpu)
         graph = self._unknown_part(table_graph(site)).SerializeToString()
-        request = CreateSessionRequest(encoded(GraphDef, graph), self.config)
+        request = proto.CreateSessionRequest(proto.encoded(proto.GraphDef, graph), self.config)
         reply = await self.endpoint.call(self.members[0].worker.master_stub.create_session, request)
         self.remote = RemoteSession(self.endpoint, reply.session_handle, site)
         self.table = ResultTable(self.remote)
-        self.stub = self.remote.scope.stub(MasterServiceStub)
+        self.stub = self.remote.scope.stub(proto.MasterServiceStub)
 
     async def _check_peers(self) -> None:
         """Make sure that the master has found the very servers that the client has."""
-        request = ListDevicesRequest(self.remote.handle)
+        request = proto.ListDevicesRequest(self.remote.handle)
         reply = await self.endpoint.call(self.stub.list_devices, request)
         found = {(each.name, each.incarnation) for each in reply.local_device + reply.remote_device}
         for member in self.members:
             cpu = member.endpoint.cpu
             if cpu is None or (cpu.name, cpu.incarnation) not in found:
-                raise FailedPrecondition(
+                raise errors.FailedPrecondition(
                     f"the master, {self.members[0]}, was not started in a cluster with {member}. "
                     "Start them with one cluster spec, or join them with cluster.session"
                 )
@@ -191,14 +170,14 @@ class MasterSession:
         The master takes one only at the version that it names, which makes repeating it safe.
         """
         self._unsettled = new
-        graph = encoded(GraphDef, await asyncio.to_thread(new.SerializeToString))
-        request = ExtendSessionRequest(self.remote.handle, graph, self._extensions)
+        graph = proto.encoded(proto.GraphDef, await asyncio.to_thread(new.SerializeToString))
+        request = proto.ExtendSessionRequest(self.remote.handle, graph, self._extensions)
         try:
             await self.endpoint.call(self.stub.extend_session, request)
-        except ConnectionFailed:
+        except errors.ConnectionFailed:
             raise
-        except StatusError as error:
-            if not (isinstance(error, Aborted) and "Current version is" in error.message):
+        except errors.StatusError as error:
+            if not (isinstance(error, errors.Aborted) and "Current version is" in error.message):
                 self._unsettled = None
                 raise
         self._unsettled = None
@@ -210,21 +189,23 @@ class MasterSession:
         await self.remote.end_calls(0)
         await self.table.aclose()
         await self.remote.empty()
-        with suppress(Aborted):  # It is gone already: by an earlier attempt, or in a restart.
+        with suppress(
+            errors.Aborted
+        ):  # It is gone already: by an earlier attempt, or in a restart.
             close = self.members[0].worker.master_stub.close_session
-            await self.endpoint.call(close, CloseSessionRequest(self.remote.handle))
+            await self.endpoint.call(close, proto.CloseSessionRequest(self.remote.handle))
 
     async def _delete_on(self, member: Member) -> None:
         """A master that has died cannot free its variables on the other tasks."""
-        with suppress(Error):
-            request = DeleteWorkerSessionRequest(self.remote.handle)
+        with suppress(errors.Error):
+            request = proto.DeleteWorkerSessionRequest(self.remote.handle)
             await member.endpoint.stub.delete_worker_session(request)
 
 
-def _down(member: Member, cause: Error) -> Error:
-    return member.blame(Unavailable(f"{member} is down: {cause.message}"))
+def _down(member: Member, cause: errors.Error) -> errors.Error:
+    return member.blame(errors.Unavailable(f"{member} is down: {cause.message}"))
 
 
-def _outcome_unknown(member: Member, cause: Error) -> Error:
+def _outcome_unknown(member: Member, cause: errors.Error) -> errors.Error:
     message = f"the step's outcome is unknown: {member} is down: {cause.message}"
-    return member.blame(OutcomeUnknown(message))
+    return member.blame(errors.OutcomeUnknown(message))

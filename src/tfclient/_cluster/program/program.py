@@ -16,7 +16,7 @@ from tfclient._cluster.program.backend import MasterBackend
 from tfclient._cluster.program.master import MasterSession
 from tfclient._graphs import schema
 from tfclient._graphs.load import GraphSource, load_graph
-from tfclient._graphs.prune import Names, TensorSpec, as_names, prune
+from tfclient._graphs.prune import Names, as_names, prune
 from tfclient._lifetime.resource import CLOSE_SECONDS, Resource, State
 from tfclient._lifetime.tasks import Shared
 from tfclient._profile.profile import Profile
@@ -215,19 +215,10 @@ class BoundProgram(Runnable):
     def __init__(self, program: Program, choice: _Choice, plan: Plan | None = None) -> None:
         super().__init__(program, is_open=True)
         self._program, self._choice, self._plan = program, choice, plan
-
-    @property
-    def inputs(self) -> Mapping[str, TensorSpec]:
-        return self._plan.inputs if self._plan else {}
-
-    @property
-    def outputs(self) -> Mapping[str, TensorSpec]:
-        return self._plan.outputs if self._plan else {}
+        if plan is not None:
+            self.inputs, self.outputs = plan.inputs, plan.outputs
 
     async def _plan_for(self, feeds: Feeds) -> tuple[Plan, Feeds]:
         # The program's own calls come without a plan, so that their timeout covers making it.
         self._plan = self._plan or await self._program._plan(self._choice)
         return self._plan, feeds
-
-    def __repr__(self) -> str:
-        return f"<BoundProgram {[*self.inputs]} -> {[*self.outputs]}>"

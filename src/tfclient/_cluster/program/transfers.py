@@ -1,7 +1,5 @@
 """Has a program's tasks log their transfers during each attempt at a traced step."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 

@@ -1,7 +1,5 @@
 """The layout of a SavedModel's folder, and which of its files may be read."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Collection
@@ -51,12 +49,9 @@ def graph_file(folder: str, entries: Collection[str]) -> str:
 
 
 def count_shards(folder: str, entries: Collection[str], stated: int | None = None) -> int:
-    """Return how many data files the checkpoint has, after checking that all are there.
+    """Return how many data files the checkpoint has, after checking that all are in `entries`.
 
-    Args:
-        folder: The model's folder, for messages.
-        entries: The names in its `variables` folder.
-        stated: What the index says, if that is known. An earlier export can leave shards behind.
+    `stated` is what the index says, if that is known. An earlier export can leave shards behind.
     """
 
     def missing(count: int) -> set[str]:

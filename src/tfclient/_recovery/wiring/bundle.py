@@ -8,8 +8,6 @@ The header is the entry's key, each output's weight (elements, or bytes for stri
 output's deadness if the graph has branches, and the shapes with -1 between them.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple

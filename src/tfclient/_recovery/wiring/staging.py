@@ -1,7 +1,5 @@
 """The small graphs that put a large feed together, row by row, in the result table."""
 
-from __future__ import annotations
-
 from tfclient._recovery.wiring.table import TableGraph
 from tfclient._recovery.wiring.wires import Site, Wires
 from tfclient._values.dtypes import numpy_dtype

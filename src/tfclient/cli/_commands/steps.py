@@ -1,7 +1,5 @@
 """`run`, `profile` and `check-numerics`."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

@@ -10,22 +10,16 @@ from itertools import count, takewhile
 from operator import attrgetter
 from pathlib import Path
 
+from tfclient._files import as_path, file_errors
 from tfclient._graphs import schema
 from tfclient._report import NumericsReport
 from tfclient.debug._blame import Patterns, finding_filter
 from tfclient.debug._dump import files
-from tfclient.debug._dump.file_set import FileSet, in_time_order, located, look_up
-from tfclient.debug._dump.model import (
-    DumpedGraph,
-    DumpSummary,
-    Execution,
-    TensorSummary,
-    Trace,
-)
+from tfclient.debug._dump.file_set import FileSet, in_time_order, located, look_up, read_metadata
+from tfclient.debug._dump.model import DumpedGraph, DumpSummary, Execution, TensorSummary, Trace
 from tfclient.debug._dump.origins import find_origins
-from tfclient.debug._dump.reader import open_file_sets
 from tfclient.debug._dump.summaries import HEALTH_MODES, mode_name, summary_of
-from tfclient.errors import Error
+from tfclient.errors import Error, InvalidArgument, NotFound
 from tfclient.proto import DebuggedDevice, TensorDebugMode
 
 
@@ -40,7 +34,25 @@ def read_dump(path: str | os.PathLike[str]) -> Dump:
         InvalidArgument: The folder holds several runs.
         Malformed: A checksum is wrong. The message has the file and the offset.
     """
-    return Dump(*open_file_sets(path))
+    given = as_path(path, "a dump's folder").absolute()
+    with file_errors("read", given):
+        is_member = given.is_file() and given.name.startswith(files.PREFIX)
+        folder = given.parent if is_member else given
+        found = sorted(each for each in folder.iterdir() if files.is_metadata(each))
+    if not found:
+        raise NotFound(f"there is no tfdbg2 dump in {str(folder)!r}: no {files.PREFIX}*.metadata")
+
+    run_ids = {each: read_metadata(each).debug_metadata.tfdbg_run_id for each in found}
+    if is_member:
+        chosen = given.with_suffix(files.METADATA)
+        run_id = read_metadata(chosen).debug_metadata.tfdbg_run_id
+        found = [each for each in found if run_ids[each] == run_id] if run_id else [chosen]
+    elif len(runs := {run_ids[each] or each: each.name for each in found}) > 1:
+        raise InvalidArgument(
+            f"{str(folder)!r} holds {len(runs)} runs; pass the path of one of these files: "
+            + ", ".join(map(repr, runs.values()))
+        )
+    return Dump(folder, sorted(map(FileSet, found), key=attrgetter("started")))
 
 
 class Dump:

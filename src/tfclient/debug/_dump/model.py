@@ -1,7 +1,5 @@
 """What a dump holds, as plain records."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise

@@ -17,12 +17,7 @@ from tfclient.errors import FailedPrecondition, NoHealthData
 
 
 def find_origins(file_sets: Sequence[FileSet], graphs: Mapping[str, DumpedGraph]) -> list[Finding]:
-    """Returns the origins of a dump's NaNs and infinities, in the order of `blame`.
-
-    Raises:
-        NoHealthData: The dump cannot tell.
-        FailedPrecondition: It has bad values, but not their origin.
-    """
+    """Returns the origins in the order of `blame`, or raises as `Dump.check_numerics` says."""
     traces = TraceScan(graphs, in_time_order(each.events(files.TRACES) for each in file_sets))
     executions = [ExecutionScan(each) for each in file_sets]
     handed_to = {callee: kinds for each in executions for callee, kinds in each.handed_to.items()}

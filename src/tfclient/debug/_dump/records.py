@@ -37,12 +37,7 @@ def frame(payload: bytes) -> bytes:
 
 
 def read_blocks(path: Path) -> Iterator[Block]:
-    """Yields a file's records, but for a last one that is half written.
-
-    Raises:
-        Malformed: A checksum is wrong.
-        TooLarge: A record is longer than a message can be.
-    """
+    """Yields a file's records, verifying each, but for a last one that is half written."""
     with file_errors("read", path), path.open("rb") as file:
         offset, size = 0, os.fstat(file.fileno()).st_size
         while size - offset >= _HEADER:

@@ -1,14 +1,4 @@
-"""Writes one step as a tfdbg2 dump that TensorFlow and TensorBoard open.
-
-```py
-check_writable(folder)  # Before the step runs.
-main = GraphRecord("main", [OpRecord("x", "Placeholder", [], cpu), ...])
-body = GraphRecord("loop_body", [...], outer="main")
-where = write_dump(folder, [cpu], [main, body], [TraceRecord("main", "x", 0, summary), ...])
-```
-
-Both functions block, so call them in a thread.
-"""
+"""Writes one step as a tfdbg2 dump that TensorFlow and TensorBoard open. It blocks."""
 
 import os
 import secrets
@@ -52,13 +42,7 @@ class OpRecord(NamedTuple):
 
 
 class GraphRecord(NamedTuple):
-    """The top level, or a function body.
-
-    Attributes:
-        name: Unique in the dump.
-        ops: Its nodes, in any order.
-        outer: The name of a graph that calls this one, which must come earlier in the list.
-    """
+    """The top level, or a function body. `outer` is a caller, which must come earlier."""
 
     name: str
     ops: Sequence[OpRecord]
@@ -104,15 +88,8 @@ def write_dump(
     """Writes a whole dump or nothing, and returns the folder that holds it.
 
     TensorFlow's reader refuses a folder with two runs in it. So when `folder` already holds a
-    dump, this one goes in the first free subfolder of `dump-2`, `dump-3` and so on.
-
-    Args:
-        folder: Created if it does not exist.
-        devices: Full names, over all hosts. Ids count from 1 in this order, and go on to any
-            other device that an op or a trace names.
-        graphs: The top level first, then function bodies.
-        traces: In the order of execution.
-        tensorflow_version: The workers' version, if it is known.
+    dump, this one goes in the first free subfolder of `dump-2`, `dump-3` and so on. Device ids
+    count from 1 in the order of `devices`, and `traces` come in the order of execution.
     """
     root = check_writable(folder)
     now = time.time()

@@ -14,6 +14,7 @@ from tfclient._graphs.prune import Subgraph
 from tfclient._graphs.seeds import has_seeded_op
 from tfclient._graphs.spelling import input_node
 from tfclient._report import role_of
+from tfclient.debug._dump.writer import OpRecord
 from tfclient.debug._probes.body import Body
 from tfclient.debug._probes.log import LogName
 from tfclient.debug._probes.sites import Prober, Site
@@ -41,16 +42,6 @@ _V1_FLOW = frozenset({"Enter", "RefEnter", "Switch", "RefSwitch"})
 _MUST_COMPILE = "_XlaMustCompile"
 
 
-class Op(NamedTuple):
-    """A node as the user wrote it, with its inputs as (node, slot)."""
-
-    name: str
-    type: str
-    inputs: list[tuple[str, int]]
-    device: str
-    num_outputs: int
-
-
 @dataclass(frozen=True)
 class Probed:
     """A subgraph with probes.
@@ -64,18 +55,12 @@ class Probed:
 
     subgraph: Subgraph
     sites: list[Site]
-    bodies: dict[str | None, list[Op]]
+    bodies: dict[str | None, list[OpRecord]]
     callers: dict[str, str | None]
 
 
 def instrument(subgraph: Subgraph, log: LogName, *, xla: bool = True) -> Probed:
-    """Return a copy of a subgraph that writes to `log`.
-
-    Args:
-        subgraph: The original, which is not changed.
-        log: The queues to write to.
-        xla: Whether functions marked for XLA stay compiled, and so are probed as single ops.
-    """
+    """Return a copy that writes to `log`. With `xla`, a compiled function is probed as one op."""
     # A function is copied for each set of variables that it is given, so as to name them. But the
     # calls of a function with a seeded op draw from one sequence, so they must share one copy.
     copied_once: set[str] = set()
@@ -151,7 +136,7 @@ class _Instrumenter:
         self, function: str | None, body: Body, needed: Sequence[str], path: tuple[int, ...]
     ) -> Prober:
         prober = Prober(body, function, self._log, self._probed.sites)
-        described = [Op(name, "Placeholder", [], "", 1) for name in body.arguments]
+        described = [OpRecord(name, "Placeholder", [], "", 1) for name in body.arguments]
         for index, name in enumerate(needed):
             node, position = body.nodes[name], (*path, index)
             op_type, entered = node.op, False
@@ -170,8 +155,8 @@ class _Instrumenter:
             prober.probe(name, op_type, position, blamable=blamable)
             if entered:
                 prober.await_call(name)
-            inputs = [(value.node, value.slot) for value in body.inputs[name]]
-            described.append(Op(name, op_type, inputs, node.device, len(body.outputs[name])))
+            inputs = [f"{value.node}:{value.slot}" for value in body.inputs[name]]
+            described.append(OpRecord(name, op_type, inputs, node.device, len(body.outputs[name])))
         prober.gate()
         self._probed.bodies.setdefault(function, described)
         return prober
