@@ -1,9 +1,12 @@
 """The installed package, as other programs meet it."""
 
+import ast
 import importlib.metadata
 import importlib.resources
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -42,6 +45,22 @@ def test_the_base_install_is_typed_and_brings_no_tensorflow():
     required = [line for line in importlib.metadata.requires("tfclient") if "extra" not in line]
     assert required
     assert not [line for line in required if line.startswith(("tensorflow", "grpcio"))]
+
+
+def test_every_imported_package_is_declared():
+    imported = set()
+    for path in Path(tfclient.__file__).parent.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                imported |= {alias.name.partition(".")[0] for alias in node.names}
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                imported.add(node.module.partition(".")[0])
+    declared = {
+        re.match(r"[\w-]+", line)[0].replace("-", "_").replace("protobuf", "google")
+        for line in importlib.metadata.requires("tfclient")
+        if "extra" not in line
+    }
+    assert imported - sys.stdlib_module_names - {"tfclient"} == declared
 
 
 @pytest.mark.tensorflow_peer

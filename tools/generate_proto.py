@@ -118,7 +118,8 @@ def compile_upb_types() -> str:
         )
         options = f"--descriptor_set_in={source}", f"--pyi_out={folder}"
         subprocess.run([*PROTOC, *options, merged.name], check=True)
-        return Path(folder, "upb_pb2.pyi").read_text()
+        lines = Path(folder, "upb_pb2.pyi").read_text().splitlines(keepends=True)
+    return "".join(line for line in lines if "_FIELD_NUMBER:" not in line)
 
 
 def generate() -> dict[str, bytes]:

@@ -92,12 +92,12 @@ async def test_no_step_runs_on_however_early_it_is_cancelled(session, monkeypatc
                 await blocked.run(timeout=rng.random() / 100, durable=number % 4 == 0)
 
     async def running():
-        return [ticket for ticket in tickets if await table.is_running(ticket)]
+        return [key for key in keys if await table.is_running(key)]
 
     await asyncio.gather(*map(caller, range(16)))
-    tickets = await table.keys()
-    assert len(tickets) > 100
-    await eventually(running, lambda tickets: not tickets)
+    keys = await table.keys()
+    assert len(keys) > 100
+    await eventually(running, lambda left: not left)
 
 
 async def test_steps_that_hold_every_thread_of_the_worker_can_be_cancelled(make_cluster):

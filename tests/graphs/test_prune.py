@@ -2,7 +2,8 @@ import pytest
 
 from tfclient._graphs import effects, ops, schema
 from tfclient._graphs.builder import GraphBuilder
-from tfclient._graphs.prune import Effects, TensorSpec, prune
+from tfclient._graphs.effects import Effects
+from tfclient._graphs.prune import TensorSpec, prune
 from tfclient.errors import InvalidArgument
 from tfclient.proto import DataType
 

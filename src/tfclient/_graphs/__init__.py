@@ -1,1 +1,1 @@
-"""Loading, building, pruning and wiring graphs."""
+"""Loading, building, pruning and placing graphs."""

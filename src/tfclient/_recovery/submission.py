@@ -169,9 +169,8 @@ class Submission:
             self._reuses_step_id = False  # The worker aborts a step id whose call is dropped.
             return State.CUT
         except errors.StatusError as error:
-            if not isinstance(
-                error, errors.Closed | errors.Malformed
-            ):  # These say nothing of the step.
+            # Closing and a garbled reply say nothing of the step.
+            if not isinstance(error, errors.Closed | errors.Malformed):
                 self._state = State.FAILED
             raise
 

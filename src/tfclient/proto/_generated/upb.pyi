@@ -13,11 +13,6 @@ class GraphDebugInfo(_message.Message):
     __slots__ = ("files", "frames_by_id", "traces_by_id", "traces", "name_to_trace_id")
     class FileLineCol(_message.Message):
         __slots__ = ("file_index", "line", "col", "func", "code")
-        FILE_INDEX_FIELD_NUMBER: _ClassVar[int]
-        LINE_FIELD_NUMBER: _ClassVar[int]
-        COL_FIELD_NUMBER: _ClassVar[int]
-        FUNC_FIELD_NUMBER: _ClassVar[int]
-        CODE_FIELD_NUMBER: _ClassVar[int]
         file_index: int
         line: int
         col: int
@@ -26,44 +21,29 @@ class GraphDebugInfo(_message.Message):
         def __init__(self, file_index: _Optional[int] = ..., line: _Optional[int] = ..., col: _Optional[int] = ..., func: _Optional[str] = ..., code: _Optional[str] = ...) -> None: ...
     class StackTrace(_message.Message):
         __slots__ = ("file_line_cols", "frame_id")
-        FILE_LINE_COLS_FIELD_NUMBER: _ClassVar[int]
-        FRAME_ID_FIELD_NUMBER: _ClassVar[int]
         file_line_cols: _containers.RepeatedCompositeFieldContainer[GraphDebugInfo.FileLineCol]
         frame_id: _containers.RepeatedScalarFieldContainer[int]
         def __init__(self, file_line_cols: _Optional[_Iterable[_Union[GraphDebugInfo.FileLineCol, _Mapping]]] = ..., frame_id: _Optional[_Iterable[int]] = ...) -> None: ...
     class FramesByIdEntry(_message.Message):
         __slots__ = ("key", "value")
-        KEY_FIELD_NUMBER: _ClassVar[int]
-        VALUE_FIELD_NUMBER: _ClassVar[int]
         key: int
         value: GraphDebugInfo.FileLineCol
         def __init__(self, key: _Optional[int] = ..., value: _Optional[_Union[GraphDebugInfo.FileLineCol, _Mapping]] = ...) -> None: ...
     class TracesByIdEntry(_message.Message):
         __slots__ = ("key", "value")
-        KEY_FIELD_NUMBER: _ClassVar[int]
-        VALUE_FIELD_NUMBER: _ClassVar[int]
         key: int
         value: GraphDebugInfo.StackTrace
         def __init__(self, key: _Optional[int] = ..., value: _Optional[_Union[GraphDebugInfo.StackTrace, _Mapping]] = ...) -> None: ...
     class TracesEntry(_message.Message):
         __slots__ = ("key", "value")
-        KEY_FIELD_NUMBER: _ClassVar[int]
-        VALUE_FIELD_NUMBER: _ClassVar[int]
         key: str
         value: GraphDebugInfo.StackTrace
         def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[GraphDebugInfo.StackTrace, _Mapping]] = ...) -> None: ...
     class NameToTraceIdEntry(_message.Message):
         __slots__ = ("key", "value")
-        KEY_FIELD_NUMBER: _ClassVar[int]
-        VALUE_FIELD_NUMBER: _ClassVar[int]
         key: str
         value: int
         def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
-    FILES_FIELD_NUMBER: _ClassVar[int]
-    FRAMES_BY_ID_FIELD_NUMBER: _ClassVar[int]
-    TRACES_BY_ID_FIELD_NUMBER: _ClassVar[int]
-    TRACES_FIELD_NUMBER: _ClassVar[int]
-    NAME_TO_TRACE_ID_FIELD_NUMBER: _ClassVar[int]
     files: _containers.RepeatedScalarFieldContainer[str]
     frames_by_id: _containers.MessageMap[int, GraphDebugInfo.FileLineCol]
     traces_by_id: _containers.MessageMap[int, GraphDebugInfo.StackTrace]
@@ -73,7 +53,6 @@ class GraphDebugInfo(_message.Message):
 
 class SerializedDType(_message.Message):
     __slots__ = ("datatype",)
-    DATATYPE_FIELD_NUMBER: _ClassVar[int]
     datatype: int
     def __init__(self, datatype: _Optional[int] = ...) -> None: ...
 
@@ -81,13 +60,9 @@ class TensorShapeProto(_message.Message):
     __slots__ = ("dim", "unknown_rank")
     class Dim(_message.Message):
         __slots__ = ("size", "name")
-        SIZE_FIELD_NUMBER: _ClassVar[int]
-        NAME_FIELD_NUMBER: _ClassVar[int]
         size: int
         name: str
         def __init__(self, size: _Optional[int] = ..., name: _Optional[str] = ...) -> None: ...
-    DIM_FIELD_NUMBER: _ClassVar[int]
-    UNKNOWN_RANK_FIELD_NUMBER: _ClassVar[int]
     dim: _containers.RepeatedCompositeFieldContainer[TensorShapeProto.Dim]
     unknown_rank: bool
     def __init__(self, dim: _Optional[_Iterable[_Union[TensorShapeProto.Dim, _Mapping]]] = ..., unknown_rank: _Optional[bool] = ...) -> None: ...
@@ -96,17 +71,9 @@ class ResourceHandleProto(_message.Message):
     __slots__ = ("device", "container", "name", "hash_code", "maybe_type_name", "dtypes_and_shapes")
     class DtypeAndShape(_message.Message):
         __slots__ = ("dtype", "shape")
-        DTYPE_FIELD_NUMBER: _ClassVar[int]
-        SHAPE_FIELD_NUMBER: _ClassVar[int]
         dtype: int
         shape: TensorShapeProto
         def __init__(self, dtype: _Optional[int] = ..., shape: _Optional[_Union[TensorShapeProto, _Mapping]] = ...) -> None: ...
-    DEVICE_FIELD_NUMBER: _ClassVar[int]
-    CONTAINER_FIELD_NUMBER: _ClassVar[int]
-    NAME_FIELD_NUMBER: _ClassVar[int]
-    HASH_CODE_FIELD_NUMBER: _ClassVar[int]
-    MAYBE_TYPE_NAME_FIELD_NUMBER: _ClassVar[int]
-    DTYPES_AND_SHAPES_FIELD_NUMBER: _ClassVar[int]
     device: str
     container: str
     name: str
@@ -117,24 +84,6 @@ class ResourceHandleProto(_message.Message):
 
 class TensorProto(_message.Message):
     __slots__ = ("dtype", "tensor_shape", "version_number", "tensor_content", "half_val", "float_val", "double_val", "int_val", "string_val", "scomplex_val", "int64_val", "bool_val", "dcomplex_val", "resource_handle_val", "variant_val", "uint32_val", "uint64_val", "float8_val")
-    DTYPE_FIELD_NUMBER: _ClassVar[int]
-    TENSOR_SHAPE_FIELD_NUMBER: _ClassVar[int]
-    VERSION_NUMBER_FIELD_NUMBER: _ClassVar[int]
-    TENSOR_CONTENT_FIELD_NUMBER: _ClassVar[int]
-    HALF_VAL_FIELD_NUMBER: _ClassVar[int]
-    FLOAT_VAL_FIELD_NUMBER: _ClassVar[int]
-    DOUBLE_VAL_FIELD_NUMBER: _ClassVar[int]
-    INT_VAL_FIELD_NUMBER: _ClassVar[int]
-    STRING_VAL_FIELD_NUMBER: _ClassVar[int]
-    SCOMPLEX_VAL_FIELD_NUMBER: _ClassVar[int]
-    INT64_VAL_FIELD_NUMBER: _ClassVar[int]
-    BOOL_VAL_FIELD_NUMBER: _ClassVar[int]
-    DCOMPLEX_VAL_FIELD_NUMBER: _ClassVar[int]
-    RESOURCE_HANDLE_VAL_FIELD_NUMBER: _ClassVar[int]
-    VARIANT_VAL_FIELD_NUMBER: _ClassVar[int]
-    UINT32_VAL_FIELD_NUMBER: _ClassVar[int]
-    UINT64_VAL_FIELD_NUMBER: _ClassVar[int]
-    FLOAT8_VAL_FIELD_NUMBER: _ClassVar[int]
     dtype: int
     tensor_shape: TensorShapeProto
     version_number: int
@@ -157,9 +106,6 @@ class TensorProto(_message.Message):
 
 class VariantTensorDataProto(_message.Message):
     __slots__ = ("type_name", "metadata", "tensors")
-    TYPE_NAME_FIELD_NUMBER: _ClassVar[int]
-    METADATA_FIELD_NUMBER: _ClassVar[int]
-    TENSORS_FIELD_NUMBER: _ClassVar[int]
     type_name: str
     metadata: bytes
     tensors: _containers.RepeatedCompositeFieldContainer[TensorProto]
@@ -167,8 +113,6 @@ class VariantTensorDataProto(_message.Message):
 
 class NamedTensorProto(_message.Message):
     __slots__ = ("name", "tensor")
-    NAME_FIELD_NUMBER: _ClassVar[int]
-    TENSOR_FIELD_NUMBER: _ClassVar[int]
     name: str
     tensor: TensorProto
     def __init__(self, name: _Optional[str] = ..., tensor: _Optional[_Union[TensorProto, _Mapping]] = ...) -> None: ...
@@ -177,14 +121,6 @@ class AttrValue(_message.Message):
     __slots__ = ("s", "i", "f", "b", "type", "shape", "tensor", "list", "func", "placeholder")
     class ListValue(_message.Message):
         __slots__ = ("s", "i", "f", "b", "type", "shape", "tensor", "func")
-        S_FIELD_NUMBER: _ClassVar[int]
-        I_FIELD_NUMBER: _ClassVar[int]
-        F_FIELD_NUMBER: _ClassVar[int]
-        B_FIELD_NUMBER: _ClassVar[int]
-        TYPE_FIELD_NUMBER: _ClassVar[int]
-        SHAPE_FIELD_NUMBER: _ClassVar[int]
-        TENSOR_FIELD_NUMBER: _ClassVar[int]
-        FUNC_FIELD_NUMBER: _ClassVar[int]
         s: _containers.RepeatedScalarFieldContainer[bytes]
         i: _containers.RepeatedScalarFieldContainer[int]
         f: _containers.RepeatedScalarFieldContainer[float]
@@ -194,16 +130,6 @@ class AttrValue(_message.Message):
         tensor: _containers.RepeatedCompositeFieldContainer[TensorProto]
         func: _containers.RepeatedCompositeFieldContainer[NameAttrList]
         def __init__(self, s: _Optional[_Iterable[bytes]] = ..., i: _Optional[_Iterable[int]] = ..., f: _Optional[_Iterable[float]] = ..., b: _Optional[_Iterable[bool]] = ..., type: _Optional[_Iterable[int]] = ..., shape: _Optional[_Iterable[_Union[TensorShapeProto, _Mapping]]] = ..., tensor: _Optional[_Iterable[_Union[TensorProto, _Mapping]]] = ..., func: _Optional[_Iterable[_Union[NameAttrList, _Mapping]]] = ...) -> None: ...
-    S_FIELD_NUMBER: _ClassVar[int]
-    I_FIELD_NUMBER: _ClassVar[int]
-    F_FIELD_NUMBER: _ClassVar[int]
-    B_FIELD_NUMBER: _ClassVar[int]
-    TYPE_FIELD_NUMBER: _ClassVar[int]
-    SHAPE_FIELD_NUMBER: _ClassVar[int]
-    TENSOR_FIELD_NUMBER: _ClassVar[int]
-    LIST_FIELD_NUMBER: _ClassVar[int]
-    FUNC_FIELD_NUMBER: _ClassVar[int]
-    PLACEHOLDER_FIELD_NUMBER: _ClassVar[int]
     s: bytes
     i: int
     f: float
@@ -220,23 +146,15 @@ class NameAttrList(_message.Message):
     __slots__ = ("name", "attr")
     class AttrEntry(_message.Message):
         __slots__ = ("key", "value")
-        KEY_FIELD_NUMBER: _ClassVar[int]
-        VALUE_FIELD_NUMBER: _ClassVar[int]
         key: str
         value: AttrValue
         def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[AttrValue, _Mapping]] = ...) -> None: ...
-    NAME_FIELD_NUMBER: _ClassVar[int]
-    ATTR_FIELD_NUMBER: _ClassVar[int]
     name: str
     attr: _containers.MessageMap[str, AttrValue]
     def __init__(self, name: _Optional[str] = ..., attr: _Optional[_Mapping[str, AttrValue]] = ...) -> None: ...
 
 class FullTypeDef(_message.Message):
     __slots__ = ("type_id", "args", "s", "i")
-    TYPE_ID_FIELD_NUMBER: _ClassVar[int]
-    ARGS_FIELD_NUMBER: _ClassVar[int]
-    S_FIELD_NUMBER: _ClassVar[int]
-    I_FIELD_NUMBER: _ClassVar[int]
     type_id: int
     args: _containers.RepeatedCompositeFieldContainer[FullTypeDef]
     s: str
@@ -247,25 +165,14 @@ class NodeDef(_message.Message):
     __slots__ = ("name", "op", "input", "device", "attr", "experimental_debug_info", "experimental_type")
     class ExperimentalDebugInfo(_message.Message):
         __slots__ = ("original_node_names", "original_func_names")
-        ORIGINAL_NODE_NAMES_FIELD_NUMBER: _ClassVar[int]
-        ORIGINAL_FUNC_NAMES_FIELD_NUMBER: _ClassVar[int]
         original_node_names: _containers.RepeatedScalarFieldContainer[str]
         original_func_names: _containers.RepeatedScalarFieldContainer[str]
         def __init__(self, original_node_names: _Optional[_Iterable[str]] = ..., original_func_names: _Optional[_Iterable[str]] = ...) -> None: ...
     class AttrEntry(_message.Message):
         __slots__ = ("key", "value")
-        KEY_FIELD_NUMBER: _ClassVar[int]
-        VALUE_FIELD_NUMBER: _ClassVar[int]
         key: str
         value: AttrValue
         def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[AttrValue, _Mapping]] = ...) -> None: ...
-    NAME_FIELD_NUMBER: _ClassVar[int]
-    OP_FIELD_NUMBER: _ClassVar[int]
-    INPUT_FIELD_NUMBER: _ClassVar[int]
-    DEVICE_FIELD_NUMBER: _ClassVar[int]
-    ATTR_FIELD_NUMBER: _ClassVar[int]
-    EXPERIMENTAL_DEBUG_INFO_FIELD_NUMBER: _ClassVar[int]
-    EXPERIMENTAL_TYPE_FIELD_NUMBER: _ClassVar[int]
     name: str
     op: str
     input: _containers.RepeatedScalarFieldContainer[str]
@@ -279,15 +186,6 @@ class OpDef(_message.Message):
     __slots__ = ("name", "input_arg", "output_arg", "control_output", "attr", "deprecation", "summary", "description", "is_commutative", "is_aggregate", "is_stateful", "allows_uninitialized_input", "is_distributed_communication")
     class ArgDef(_message.Message):
         __slots__ = ("name", "description", "type", "type_attr", "number_attr", "type_list_attr", "handle_data", "is_ref", "experimental_full_type")
-        NAME_FIELD_NUMBER: _ClassVar[int]
-        DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
-        TYPE_FIELD_NUMBER: _ClassVar[int]
-        TYPE_ATTR_FIELD_NUMBER: _ClassVar[int]
-        NUMBER_ATTR_FIELD_NUMBER: _ClassVar[int]
-        TYPE_LIST_ATTR_FIELD_NUMBER: _ClassVar[int]
-        HANDLE_DATA_FIELD_NUMBER: _ClassVar[int]
-        IS_REF_FIELD_NUMBER: _ClassVar[int]
-        EXPERIMENTAL_FULL_TYPE_FIELD_NUMBER: _ClassVar[int]
         name: str
         description: str
         type: int
@@ -300,13 +198,6 @@ class OpDef(_message.Message):
         def __init__(self, name: _Optional[str] = ..., description: _Optional[str] = ..., type: _Optional[int] = ..., type_attr: _Optional[str] = ..., number_attr: _Optional[str] = ..., type_list_attr: _Optional[str] = ..., handle_data: _Optional[_Iterable[_Union[ResourceHandleProto.DtypeAndShape, _Mapping]]] = ..., is_ref: _Optional[bool] = ..., experimental_full_type: _Optional[_Union[FullTypeDef, _Mapping]] = ...) -> None: ...
     class AttrDef(_message.Message):
         __slots__ = ("name", "type", "default_value", "description", "has_minimum", "minimum", "allowed_values")
-        NAME_FIELD_NUMBER: _ClassVar[int]
-        TYPE_FIELD_NUMBER: _ClassVar[int]
-        DEFAULT_VALUE_FIELD_NUMBER: _ClassVar[int]
-        DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
-        HAS_MINIMUM_FIELD_NUMBER: _ClassVar[int]
-        MINIMUM_FIELD_NUMBER: _ClassVar[int]
-        ALLOWED_VALUES_FIELD_NUMBER: _ClassVar[int]
         name: str
         type: str
         default_value: AttrValue
@@ -315,19 +206,6 @@ class OpDef(_message.Message):
         minimum: int
         allowed_values: AttrValue
         def __init__(self, name: _Optional[str] = ..., type: _Optional[str] = ..., default_value: _Optional[_Union[AttrValue, _Mapping]] = ..., description: _Optional[str] = ..., has_minimum: _Optional[bool] = ..., minimum: _Optional[int] = ..., allowed_values: _Optional[_Union[AttrValue, _Mapping]] = ...) -> None: ...
-    NAME_FIELD_NUMBER: _ClassVar[int]
-    INPUT_ARG_FIELD_NUMBER: _ClassVar[int]
-    OUTPUT_ARG_FIELD_NUMBER: _ClassVar[int]
-    CONTROL_OUTPUT_FIELD_NUMBER: _ClassVar[int]
-    ATTR_FIELD_NUMBER: _ClassVar[int]
-    DEPRECATION_FIELD_NUMBER: _ClassVar[int]
-    SUMMARY_FIELD_NUMBER: _ClassVar[int]
-    DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
-    IS_COMMUTATIVE_FIELD_NUMBER: _ClassVar[int]
-    IS_AGGREGATE_FIELD_NUMBER: _ClassVar[int]
-    IS_STATEFUL_FIELD_NUMBER: _ClassVar[int]
-    ALLOWS_UNINITIALIZED_INPUT_FIELD_NUMBER: _ClassVar[int]
-    IS_DISTRIBUTED_COMMUNICATION_FIELD_NUMBER: _ClassVar[int]
     name: str
     input_arg: _containers.RepeatedCompositeFieldContainer[OpDef.ArgDef]
     output_arg: _containers.RepeatedCompositeFieldContainer[OpDef.ArgDef]
@@ -345,23 +223,17 @@ class OpDef(_message.Message):
 
 class OpDeprecation(_message.Message):
     __slots__ = ("version", "explanation")
-    VERSION_FIELD_NUMBER: _ClassVar[int]
-    EXPLANATION_FIELD_NUMBER: _ClassVar[int]
     version: int
     explanation: str
     def __init__(self, version: _Optional[int] = ..., explanation: _Optional[str] = ...) -> None: ...
 
 class OpList(_message.Message):
     __slots__ = ("op",)
-    OP_FIELD_NUMBER: _ClassVar[int]
     op: _containers.RepeatedCompositeFieldContainer[OpDef]
     def __init__(self, op: _Optional[_Iterable[_Union[OpDef, _Mapping]]] = ...) -> None: ...
 
 class FunctionDefLibrary(_message.Message):
     __slots__ = ("function", "gradient", "registered_gradients")
-    FUNCTION_FIELD_NUMBER: _ClassVar[int]
-    GRADIENT_FIELD_NUMBER: _ClassVar[int]
-    REGISTERED_GRADIENTS_FIELD_NUMBER: _ClassVar[int]
     function: _containers.RepeatedCompositeFieldContainer[FunctionDef]
     gradient: _containers.RepeatedCompositeFieldContainer[GradientDef]
     registered_gradients: _containers.RepeatedCompositeFieldContainer[RegisteredGradient]
@@ -373,56 +245,36 @@ class FunctionDef(_message.Message):
         __slots__ = ("attr",)
         class AttrEntry(_message.Message):
             __slots__ = ("key", "value")
-            KEY_FIELD_NUMBER: _ClassVar[int]
-            VALUE_FIELD_NUMBER: _ClassVar[int]
             key: str
             value: AttrValue
             def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[AttrValue, _Mapping]] = ...) -> None: ...
-        ATTR_FIELD_NUMBER: _ClassVar[int]
         attr: _containers.MessageMap[str, AttrValue]
         def __init__(self, attr: _Optional[_Mapping[str, AttrValue]] = ...) -> None: ...
     class AttrEntry(_message.Message):
         __slots__ = ("key", "value")
-        KEY_FIELD_NUMBER: _ClassVar[int]
-        VALUE_FIELD_NUMBER: _ClassVar[int]
         key: str
         value: AttrValue
         def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[AttrValue, _Mapping]] = ...) -> None: ...
     class ArgAttrEntry(_message.Message):
         __slots__ = ("key", "value")
-        KEY_FIELD_NUMBER: _ClassVar[int]
-        VALUE_FIELD_NUMBER: _ClassVar[int]
         key: int
         value: FunctionDef.ArgAttrs
         def __init__(self, key: _Optional[int] = ..., value: _Optional[_Union[FunctionDef.ArgAttrs, _Mapping]] = ...) -> None: ...
     class ResourceArgUniqueIdEntry(_message.Message):
         __slots__ = ("key", "value")
-        KEY_FIELD_NUMBER: _ClassVar[int]
-        VALUE_FIELD_NUMBER: _ClassVar[int]
         key: int
         value: int
         def __init__(self, key: _Optional[int] = ..., value: _Optional[int] = ...) -> None: ...
     class RetEntry(_message.Message):
         __slots__ = ("key", "value")
-        KEY_FIELD_NUMBER: _ClassVar[int]
-        VALUE_FIELD_NUMBER: _ClassVar[int]
         key: str
         value: str
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     class ControlRetEntry(_message.Message):
         __slots__ = ("key", "value")
-        KEY_FIELD_NUMBER: _ClassVar[int]
-        VALUE_FIELD_NUMBER: _ClassVar[int]
         key: str
         value: str
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
-    SIGNATURE_FIELD_NUMBER: _ClassVar[int]
-    ATTR_FIELD_NUMBER: _ClassVar[int]
-    ARG_ATTR_FIELD_NUMBER: _ClassVar[int]
-    RESOURCE_ARG_UNIQUE_ID_FIELD_NUMBER: _ClassVar[int]
-    NODE_DEF_FIELD_NUMBER: _ClassVar[int]
-    RET_FIELD_NUMBER: _ClassVar[int]
-    CONTROL_RET_FIELD_NUMBER: _ClassVar[int]
     signature: OpDef
     attr: _containers.MessageMap[str, AttrValue]
     arg_attr: _containers.MessageMap[int, FunctionDef.ArgAttrs]
@@ -434,25 +286,18 @@ class FunctionDef(_message.Message):
 
 class GradientDef(_message.Message):
     __slots__ = ("function_name", "gradient_func")
-    FUNCTION_NAME_FIELD_NUMBER: _ClassVar[int]
-    GRADIENT_FUNC_FIELD_NUMBER: _ClassVar[int]
     function_name: str
     gradient_func: str
     def __init__(self, function_name: _Optional[str] = ..., gradient_func: _Optional[str] = ...) -> None: ...
 
 class RegisteredGradient(_message.Message):
     __slots__ = ("gradient_func", "registered_op_type")
-    GRADIENT_FUNC_FIELD_NUMBER: _ClassVar[int]
-    REGISTERED_OP_TYPE_FIELD_NUMBER: _ClassVar[int]
     gradient_func: str
     registered_op_type: str
     def __init__(self, gradient_func: _Optional[str] = ..., registered_op_type: _Optional[str] = ...) -> None: ...
 
 class VersionDef(_message.Message):
     __slots__ = ("producer", "min_consumer", "bad_consumers")
-    PRODUCER_FIELD_NUMBER: _ClassVar[int]
-    MIN_CONSUMER_FIELD_NUMBER: _ClassVar[int]
-    BAD_CONSUMERS_FIELD_NUMBER: _ClassVar[int]
     producer: int
     min_consumer: int
     bad_consumers: _containers.RepeatedScalarFieldContainer[int]
@@ -460,11 +305,6 @@ class VersionDef(_message.Message):
 
 class GraphDef(_message.Message):
     __slots__ = ("node", "versions", "version", "library", "debug_info")
-    NODE_FIELD_NUMBER: _ClassVar[int]
-    VERSIONS_FIELD_NUMBER: _ClassVar[int]
-    VERSION_FIELD_NUMBER: _ClassVar[int]
-    LIBRARY_FIELD_NUMBER: _ClassVar[int]
-    DEBUG_INFO_FIELD_NUMBER: _ClassVar[int]
     node: _containers.RepeatedCompositeFieldContainer[NodeDef]
     versions: VersionDef
     version: int
@@ -476,12 +316,9 @@ class TensorSliceProto(_message.Message):
     __slots__ = ("extent",)
     class Extent(_message.Message):
         __slots__ = ("start", "length")
-        START_FIELD_NUMBER: _ClassVar[int]
-        LENGTH_FIELD_NUMBER: _ClassVar[int]
         start: int
         length: int
         def __init__(self, start: _Optional[int] = ..., length: _Optional[int] = ...) -> None: ...
-    EXTENT_FIELD_NUMBER: _ClassVar[int]
     extent: _containers.RepeatedCompositeFieldContainer[TensorSliceProto.Extent]
     def __init__(self, extent: _Optional[_Iterable[_Union[TensorSliceProto.Extent, _Mapping]]] = ...) -> None: ...
 
@@ -493,9 +330,6 @@ class BundleHeaderProto(_message.Message):
         BIG: _ClassVar[BundleHeaderProto.Endianness]
     LITTLE: BundleHeaderProto.Endianness
     BIG: BundleHeaderProto.Endianness
-    NUM_SHARDS_FIELD_NUMBER: _ClassVar[int]
-    ENDIANNESS_FIELD_NUMBER: _ClassVar[int]
-    VERSION_FIELD_NUMBER: _ClassVar[int]
     num_shards: int
     endianness: int
     version: VersionDef
@@ -503,13 +337,6 @@ class BundleHeaderProto(_message.Message):
 
 class BundleEntryProto(_message.Message):
     __slots__ = ("dtype", "shape", "shard_id", "offset", "size", "crc32c", "slices")
-    DTYPE_FIELD_NUMBER: _ClassVar[int]
-    SHAPE_FIELD_NUMBER: _ClassVar[int]
-    SHARD_ID_FIELD_NUMBER: _ClassVar[int]
-    OFFSET_FIELD_NUMBER: _ClassVar[int]
-    SIZE_FIELD_NUMBER: _ClassVar[int]
-    CRC32C_FIELD_NUMBER: _ClassVar[int]
-    SLICES_FIELD_NUMBER: _ClassVar[int]
     dtype: int
     shape: TensorShapeProto
     shard_id: int
@@ -523,26 +350,20 @@ class JobDef(_message.Message):
     __slots__ = ("name", "tasks")
     class TasksEntry(_message.Message):
         __slots__ = ("key", "value")
-        KEY_FIELD_NUMBER: _ClassVar[int]
-        VALUE_FIELD_NUMBER: _ClassVar[int]
         key: int
         value: str
         def __init__(self, key: _Optional[int] = ..., value: _Optional[str] = ...) -> None: ...
-    NAME_FIELD_NUMBER: _ClassVar[int]
-    TASKS_FIELD_NUMBER: _ClassVar[int]
     name: str
     tasks: _containers.ScalarMap[int, str]
     def __init__(self, name: _Optional[str] = ..., tasks: _Optional[_Mapping[int, str]] = ...) -> None: ...
 
 class ClusterDef(_message.Message):
     __slots__ = ("job",)
-    JOB_FIELD_NUMBER: _ClassVar[int]
     job: _containers.RepeatedCompositeFieldContainer[JobDef]
     def __init__(self, job: _Optional[_Iterable[_Union[JobDef, _Mapping]]] = ...) -> None: ...
 
 class TaskDeviceFilters(_message.Message):
     __slots__ = ("device_filters",)
-    DEVICE_FILTERS_FIELD_NUMBER: _ClassVar[int]
     device_filters: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, device_filters: _Optional[_Iterable[str]] = ...) -> None: ...
 
@@ -550,46 +371,26 @@ class JobDeviceFilters(_message.Message):
     __slots__ = ("name", "tasks")
     class TasksEntry(_message.Message):
         __slots__ = ("key", "value")
-        KEY_FIELD_NUMBER: _ClassVar[int]
-        VALUE_FIELD_NUMBER: _ClassVar[int]
         key: int
         value: TaskDeviceFilters
         def __init__(self, key: _Optional[int] = ..., value: _Optional[_Union[TaskDeviceFilters, _Mapping]] = ...) -> None: ...
-    NAME_FIELD_NUMBER: _ClassVar[int]
-    TASKS_FIELD_NUMBER: _ClassVar[int]
     name: str
     tasks: _containers.MessageMap[int, TaskDeviceFilters]
     def __init__(self, name: _Optional[str] = ..., tasks: _Optional[_Mapping[int, TaskDeviceFilters]] = ...) -> None: ...
 
 class ClusterDeviceFilters(_message.Message):
     __slots__ = ("jobs",)
-    JOBS_FIELD_NUMBER: _ClassVar[int]
     jobs: _containers.RepeatedCompositeFieldContainer[JobDeviceFilters]
     def __init__(self, jobs: _Optional[_Iterable[_Union[JobDeviceFilters, _Mapping]]] = ...) -> None: ...
 
 class CoordinatedJob(_message.Message):
     __slots__ = ("name", "num_tasks")
-    NAME_FIELD_NUMBER: _ClassVar[int]
-    NUM_TASKS_FIELD_NUMBER: _ClassVar[int]
     name: str
     num_tasks: int
     def __init__(self, name: _Optional[str] = ..., num_tasks: _Optional[int] = ...) -> None: ...
 
 class CoordinationServiceConfig(_message.Message):
     __slots__ = ("service_type", "service_leader", "enable_health_check", "cluster_register_timeout_in_ms", "cluster_register_with_barrier", "heartbeat_timeout_in_ms", "coordinated_job_list", "shutdown_barrier_timeout_in_ms", "agent_destruction_without_shutdown", "recoverable_jobs", "allow_new_incarnation_to_reconnect", "force_disable", "poll_for_error_from_service_at_startup")
-    SERVICE_TYPE_FIELD_NUMBER: _ClassVar[int]
-    SERVICE_LEADER_FIELD_NUMBER: _ClassVar[int]
-    ENABLE_HEALTH_CHECK_FIELD_NUMBER: _ClassVar[int]
-    CLUSTER_REGISTER_TIMEOUT_IN_MS_FIELD_NUMBER: _ClassVar[int]
-    CLUSTER_REGISTER_WITH_BARRIER_FIELD_NUMBER: _ClassVar[int]
-    HEARTBEAT_TIMEOUT_IN_MS_FIELD_NUMBER: _ClassVar[int]
-    COORDINATED_JOB_LIST_FIELD_NUMBER: _ClassVar[int]
-    SHUTDOWN_BARRIER_TIMEOUT_IN_MS_FIELD_NUMBER: _ClassVar[int]
-    AGENT_DESTRUCTION_WITHOUT_SHUTDOWN_FIELD_NUMBER: _ClassVar[int]
-    RECOVERABLE_JOBS_FIELD_NUMBER: _ClassVar[int]
-    ALLOW_NEW_INCARNATION_TO_RECONNECT_FIELD_NUMBER: _ClassVar[int]
-    FORCE_DISABLE_FIELD_NUMBER: _ClassVar[int]
-    POLL_FOR_ERROR_FROM_SERVICE_AT_STARTUP_FIELD_NUMBER: _ClassVar[int]
     service_type: str
     service_leader: str
     enable_health_check: bool
@@ -607,11 +408,6 @@ class CoordinationServiceConfig(_message.Message):
 
 class DebugTensorWatch(_message.Message):
     __slots__ = ("node_name", "output_slot", "debug_ops", "debug_urls", "tolerate_debug_op_creation_failures")
-    NODE_NAME_FIELD_NUMBER: _ClassVar[int]
-    OUTPUT_SLOT_FIELD_NUMBER: _ClassVar[int]
-    DEBUG_OPS_FIELD_NUMBER: _ClassVar[int]
-    DEBUG_URLS_FIELD_NUMBER: _ClassVar[int]
-    TOLERATE_DEBUG_OP_CREATION_FAILURES_FIELD_NUMBER: _ClassVar[int]
     node_name: str
     output_slot: int
     debug_ops: _containers.RepeatedScalarFieldContainer[str]
@@ -621,9 +417,6 @@ class DebugTensorWatch(_message.Message):
 
 class DebugOptions(_message.Message):
     __slots__ = ("debug_tensor_watch_opts", "global_step", "reset_disk_byte_usage")
-    DEBUG_TENSOR_WATCH_OPTS_FIELD_NUMBER: _ClassVar[int]
-    GLOBAL_STEP_FIELD_NUMBER: _ClassVar[int]
-    RESET_DISK_BYTE_USAGE_FIELD_NUMBER: _ClassVar[int]
     debug_tensor_watch_opts: _containers.RepeatedCompositeFieldContainer[DebugTensorWatch]
     global_step: int
     reset_disk_byte_usage: bool
@@ -631,11 +424,6 @@ class DebugOptions(_message.Message):
 
 class DebuggedSourceFile(_message.Message):
     __slots__ = ("host", "file_path", "last_modified", "bytes", "lines")
-    HOST_FIELD_NUMBER: _ClassVar[int]
-    FILE_PATH_FIELD_NUMBER: _ClassVar[int]
-    LAST_MODIFIED_FIELD_NUMBER: _ClassVar[int]
-    BYTES_FIELD_NUMBER: _ClassVar[int]
-    LINES_FIELD_NUMBER: _ClassVar[int]
     host: str
     file_path: str
     last_modified: int
@@ -645,23 +433,11 @@ class DebuggedSourceFile(_message.Message):
 
 class DebuggedSourceFiles(_message.Message):
     __slots__ = ("source_files",)
-    SOURCE_FILES_FIELD_NUMBER: _ClassVar[int]
     source_files: _containers.RepeatedCompositeFieldContainer[DebuggedSourceFile]
     def __init__(self, source_files: _Optional[_Iterable[_Union[DebuggedSourceFile, _Mapping]]] = ...) -> None: ...
 
 class DebugEvent(_message.Message):
     __slots__ = ("wall_time", "step", "debug_metadata", "source_file", "stack_frame_with_id", "graph_op_creation", "debugged_graph", "execution", "graph_execution_trace", "graph_id", "debugged_device")
-    WALL_TIME_FIELD_NUMBER: _ClassVar[int]
-    STEP_FIELD_NUMBER: _ClassVar[int]
-    DEBUG_METADATA_FIELD_NUMBER: _ClassVar[int]
-    SOURCE_FILE_FIELD_NUMBER: _ClassVar[int]
-    STACK_FRAME_WITH_ID_FIELD_NUMBER: _ClassVar[int]
-    GRAPH_OP_CREATION_FIELD_NUMBER: _ClassVar[int]
-    DEBUGGED_GRAPH_FIELD_NUMBER: _ClassVar[int]
-    EXECUTION_FIELD_NUMBER: _ClassVar[int]
-    GRAPH_EXECUTION_TRACE_FIELD_NUMBER: _ClassVar[int]
-    GRAPH_ID_FIELD_NUMBER: _ClassVar[int]
-    DEBUGGED_DEVICE_FIELD_NUMBER: _ClassVar[int]
     wall_time: float
     step: int
     debug_metadata: DebugMetadata
@@ -677,9 +453,6 @@ class DebugEvent(_message.Message):
 
 class DebugMetadata(_message.Message):
     __slots__ = ("tensorflow_version", "file_version", "tfdbg_run_id")
-    TENSORFLOW_VERSION_FIELD_NUMBER: _ClassVar[int]
-    FILE_VERSION_FIELD_NUMBER: _ClassVar[int]
-    TFDBG_RUN_ID_FIELD_NUMBER: _ClassVar[int]
     tensorflow_version: str
     file_version: str
     tfdbg_run_id: str
@@ -687,9 +460,6 @@ class DebugMetadata(_message.Message):
 
 class SourceFile(_message.Message):
     __slots__ = ("file_path", "host_name", "lines")
-    FILE_PATH_FIELD_NUMBER: _ClassVar[int]
-    HOST_NAME_FIELD_NUMBER: _ClassVar[int]
-    LINES_FIELD_NUMBER: _ClassVar[int]
     file_path: str
     host_name: str
     lines: _containers.RepeatedScalarFieldContainer[str]
@@ -697,31 +467,18 @@ class SourceFile(_message.Message):
 
 class StackFrameWithId(_message.Message):
     __slots__ = ("id", "file_line_col")
-    ID_FIELD_NUMBER: _ClassVar[int]
-    FILE_LINE_COL_FIELD_NUMBER: _ClassVar[int]
     id: str
     file_line_col: GraphDebugInfo.FileLineCol
     def __init__(self, id: _Optional[str] = ..., file_line_col: _Optional[_Union[GraphDebugInfo.FileLineCol, _Mapping]] = ...) -> None: ...
 
 class CodeLocation(_message.Message):
     __slots__ = ("host_name", "stack_frame_ids")
-    HOST_NAME_FIELD_NUMBER: _ClassVar[int]
-    STACK_FRAME_IDS_FIELD_NUMBER: _ClassVar[int]
     host_name: str
     stack_frame_ids: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, host_name: _Optional[str] = ..., stack_frame_ids: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class GraphOpCreation(_message.Message):
     __slots__ = ("op_type", "op_name", "graph_name", "graph_id", "device_name", "input_names", "num_outputs", "code_location", "output_tensor_ids")
-    OP_TYPE_FIELD_NUMBER: _ClassVar[int]
-    OP_NAME_FIELD_NUMBER: _ClassVar[int]
-    GRAPH_NAME_FIELD_NUMBER: _ClassVar[int]
-    GRAPH_ID_FIELD_NUMBER: _ClassVar[int]
-    DEVICE_NAME_FIELD_NUMBER: _ClassVar[int]
-    INPUT_NAMES_FIELD_NUMBER: _ClassVar[int]
-    NUM_OUTPUTS_FIELD_NUMBER: _ClassVar[int]
-    CODE_LOCATION_FIELD_NUMBER: _ClassVar[int]
-    OUTPUT_TENSOR_IDS_FIELD_NUMBER: _ClassVar[int]
     op_type: str
     op_name: str
     graph_name: str
@@ -735,12 +492,6 @@ class GraphOpCreation(_message.Message):
 
 class DebuggedGraph(_message.Message):
     __slots__ = ("graph_id", "graph_name", "instrumented_ops", "original_graph_def", "instrumented_graph_def", "outer_context_id")
-    GRAPH_ID_FIELD_NUMBER: _ClassVar[int]
-    GRAPH_NAME_FIELD_NUMBER: _ClassVar[int]
-    INSTRUMENTED_OPS_FIELD_NUMBER: _ClassVar[int]
-    ORIGINAL_GRAPH_DEF_FIELD_NUMBER: _ClassVar[int]
-    INSTRUMENTED_GRAPH_DEF_FIELD_NUMBER: _ClassVar[int]
-    OUTER_CONTEXT_ID_FIELD_NUMBER: _ClassVar[int]
     graph_id: str
     graph_name: str
     instrumented_ops: _containers.RepeatedScalarFieldContainer[str]
@@ -751,23 +502,12 @@ class DebuggedGraph(_message.Message):
 
 class DebuggedDevice(_message.Message):
     __slots__ = ("device_name", "device_id")
-    DEVICE_NAME_FIELD_NUMBER: _ClassVar[int]
-    DEVICE_ID_FIELD_NUMBER: _ClassVar[int]
     device_name: str
     device_id: int
     def __init__(self, device_name: _Optional[str] = ..., device_id: _Optional[int] = ...) -> None: ...
 
 class Execution(_message.Message):
     __slots__ = ("op_type", "num_outputs", "graph_id", "input_tensor_ids", "output_tensor_ids", "tensor_debug_mode", "tensor_protos", "code_location", "output_tensor_device_ids")
-    OP_TYPE_FIELD_NUMBER: _ClassVar[int]
-    NUM_OUTPUTS_FIELD_NUMBER: _ClassVar[int]
-    GRAPH_ID_FIELD_NUMBER: _ClassVar[int]
-    INPUT_TENSOR_IDS_FIELD_NUMBER: _ClassVar[int]
-    OUTPUT_TENSOR_IDS_FIELD_NUMBER: _ClassVar[int]
-    TENSOR_DEBUG_MODE_FIELD_NUMBER: _ClassVar[int]
-    TENSOR_PROTOS_FIELD_NUMBER: _ClassVar[int]
-    CODE_LOCATION_FIELD_NUMBER: _ClassVar[int]
-    OUTPUT_TENSOR_DEVICE_IDS_FIELD_NUMBER: _ClassVar[int]
     op_type: str
     num_outputs: int
     graph_id: str
@@ -781,12 +521,6 @@ class Execution(_message.Message):
 
 class GraphExecutionTrace(_message.Message):
     __slots__ = ("tfdbg_context_id", "op_name", "output_slot", "tensor_debug_mode", "tensor_proto", "device_name")
-    TFDBG_CONTEXT_ID_FIELD_NUMBER: _ClassVar[int]
-    OP_NAME_FIELD_NUMBER: _ClassVar[int]
-    OUTPUT_SLOT_FIELD_NUMBER: _ClassVar[int]
-    TENSOR_DEBUG_MODE_FIELD_NUMBER: _ClassVar[int]
-    TENSOR_PROTO_FIELD_NUMBER: _ClassVar[int]
-    DEVICE_NAME_FIELD_NUMBER: _ClassVar[int]
     tfdbg_context_id: str
     op_name: str
     output_slot: int
@@ -805,23 +539,18 @@ class VerifierConfig(_message.Message):
     DEFAULT: VerifierConfig.Toggle
     ON: VerifierConfig.Toggle
     OFF: VerifierConfig.Toggle
-    VERIFICATION_TIMEOUT_IN_MS_FIELD_NUMBER: _ClassVar[int]
-    STRUCTURE_VERIFIER_FIELD_NUMBER: _ClassVar[int]
     verification_timeout_in_ms: int
     structure_verifier: int
     def __init__(self, verification_timeout_in_ms: _Optional[int] = ..., structure_verifier: _Optional[int] = ...) -> None: ...
 
 class AutoParallelOptions(_message.Message):
     __slots__ = ("enable", "num_replicas")
-    ENABLE_FIELD_NUMBER: _ClassVar[int]
-    NUM_REPLICAS_FIELD_NUMBER: _ClassVar[int]
     enable: bool
     num_replicas: int
     def __init__(self, enable: _Optional[bool] = ..., num_replicas: _Optional[int] = ...) -> None: ...
 
 class ScopedAllocatorOptions(_message.Message):
     __slots__ = ("enable_op",)
-    ENABLE_OP_FIELD_NUMBER: _ClassVar[int]
     enable_op: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, enable_op: _Optional[_Iterable[str]] = ...) -> None: ...
 
@@ -877,53 +606,12 @@ class RewriterConfig(_message.Message):
         __slots__ = ("name", "parameter_map")
         class ParameterMapEntry(_message.Message):
             __slots__ = ("key", "value")
-            KEY_FIELD_NUMBER: _ClassVar[int]
-            VALUE_FIELD_NUMBER: _ClassVar[int]
             key: str
             value: AttrValue
             def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[AttrValue, _Mapping]] = ...) -> None: ...
-        NAME_FIELD_NUMBER: _ClassVar[int]
-        PARAMETER_MAP_FIELD_NUMBER: _ClassVar[int]
         name: str
         parameter_map: _containers.MessageMap[str, AttrValue]
         def __init__(self, name: _Optional[str] = ..., parameter_map: _Optional[_Mapping[str, AttrValue]] = ...) -> None: ...
-    CPU_LAYOUT_CONVERSION_FIELD_NUMBER: _ClassVar[int]
-    LAYOUT_OPTIMIZER_FIELD_NUMBER: _ClassVar[int]
-    CONSTANT_FOLDING_FIELD_NUMBER: _ClassVar[int]
-    SHAPE_OPTIMIZATION_FIELD_NUMBER: _ClassVar[int]
-    REMAPPING_FIELD_NUMBER: _ClassVar[int]
-    COMMON_SUBGRAPH_ELIMINATION_FIELD_NUMBER: _ClassVar[int]
-    ARITHMETIC_OPTIMIZATION_FIELD_NUMBER: _ClassVar[int]
-    DEPENDENCY_OPTIMIZATION_FIELD_NUMBER: _ClassVar[int]
-    LOOP_OPTIMIZATION_FIELD_NUMBER: _ClassVar[int]
-    FUNCTION_OPTIMIZATION_FIELD_NUMBER: _ClassVar[int]
-    DEBUG_STRIPPER_FIELD_NUMBER: _ClassVar[int]
-    DISABLE_MODEL_PRUNING_FIELD_NUMBER: _ClassVar[int]
-    SCOPED_ALLOCATOR_OPTIMIZATION_FIELD_NUMBER: _ClassVar[int]
-    PIN_TO_HOST_OPTIMIZATION_FIELD_NUMBER: _ClassVar[int]
-    IMPLEMENTATION_SELECTOR_FIELD_NUMBER: _ClassVar[int]
-    AUTO_MIXED_PRECISION_FIELD_NUMBER: _ClassVar[int]
-    AUTO_MIXED_PRECISION_MKL_FIELD_NUMBER: _ClassVar[int]
-    AUTO_MIXED_PRECISION_ONEDNN_BFLOAT16_FIELD_NUMBER: _ClassVar[int]
-    AUTO_MIXED_PRECISION_CPU_FIELD_NUMBER: _ClassVar[int]
-    DISABLE_META_OPTIMIZER_FIELD_NUMBER: _ClassVar[int]
-    DISABLE_TFG_OPTIMIZER_FIELD_NUMBER: _ClassVar[int]
-    USE_PLUGIN_OPTIMIZERS_FIELD_NUMBER: _ClassVar[int]
-    EXPERIMENTAL_CONDITIONAL_CODE_MOTION_FIELD_NUMBER: _ClassVar[int]
-    META_OPTIMIZER_ITERATIONS_FIELD_NUMBER: _ClassVar[int]
-    MIN_GRAPH_NODES_FIELD_NUMBER: _ClassVar[int]
-    EXPERIMENTAL_DISABLE_COMPRESSED_TENSOR_OPTIMIZATION_FIELD_NUMBER: _ClassVar[int]
-    EXPERIMENTAL_DISABLE_FOLDING_QUANTIZATION_EMULATION_FIELD_NUMBER: _ClassVar[int]
-    MEMORY_OPTIMIZATION_FIELD_NUMBER: _ClassVar[int]
-    MEMORY_OPTIMIZER_TARGET_NODE_NAME_SCOPE_FIELD_NUMBER: _ClassVar[int]
-    META_OPTIMIZER_TIMEOUT_MS_FIELD_NUMBER: _ClassVar[int]
-    AUTO_PARALLEL_FIELD_NUMBER: _ClassVar[int]
-    FAIL_ON_OPTIMIZER_ERRORS_FIELD_NUMBER: _ClassVar[int]
-    SCOPED_ALLOCATOR_OPTS_FIELD_NUMBER: _ClassVar[int]
-    OPTIMIZERS_FIELD_NUMBER: _ClassVar[int]
-    CUSTOM_OPTIMIZERS_FIELD_NUMBER: _ClassVar[int]
-    INTER_OPTIMIZER_VERIFIER_CONFIG_FIELD_NUMBER: _ClassVar[int]
-    POST_OPTIMIZATION_VERIFIER_CONFIG_FIELD_NUMBER: _ClassVar[int]
     cpu_layout_conversion: int
     layout_optimizer: int
     constant_folding: int
@@ -965,12 +653,6 @@ class RewriterConfig(_message.Message):
 
 class AllocationDescription(_message.Message):
     __slots__ = ("requested_bytes", "allocated_bytes", "allocator_name", "allocation_id", "has_single_reference", "ptr")
-    REQUESTED_BYTES_FIELD_NUMBER: _ClassVar[int]
-    ALLOCATED_BYTES_FIELD_NUMBER: _ClassVar[int]
-    ALLOCATOR_NAME_FIELD_NUMBER: _ClassVar[int]
-    ALLOCATION_ID_FIELD_NUMBER: _ClassVar[int]
-    HAS_SINGLE_REFERENCE_FIELD_NUMBER: _ClassVar[int]
-    PTR_FIELD_NUMBER: _ClassVar[int]
     requested_bytes: int
     allocated_bytes: int
     allocator_name: str
@@ -981,9 +663,6 @@ class AllocationDescription(_message.Message):
 
 class TensorDescription(_message.Message):
     __slots__ = ("dtype", "shape", "allocation_description")
-    DTYPE_FIELD_NUMBER: _ClassVar[int]
-    SHAPE_FIELD_NUMBER: _ClassVar[int]
-    ALLOCATION_DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
     dtype: int
     shape: TensorShapeProto
     allocation_description: AllocationDescription
@@ -991,20 +670,12 @@ class TensorDescription(_message.Message):
 
 class AllocationRecord(_message.Message):
     __slots__ = ("alloc_micros", "alloc_bytes")
-    ALLOC_MICROS_FIELD_NUMBER: _ClassVar[int]
-    ALLOC_BYTES_FIELD_NUMBER: _ClassVar[int]
     alloc_micros: int
     alloc_bytes: int
     def __init__(self, alloc_micros: _Optional[int] = ..., alloc_bytes: _Optional[int] = ...) -> None: ...
 
 class AllocatorMemoryUsed(_message.Message):
     __slots__ = ("allocator_name", "total_bytes", "peak_bytes", "live_bytes", "allocation_records", "allocator_bytes_in_use")
-    ALLOCATOR_NAME_FIELD_NUMBER: _ClassVar[int]
-    TOTAL_BYTES_FIELD_NUMBER: _ClassVar[int]
-    PEAK_BYTES_FIELD_NUMBER: _ClassVar[int]
-    LIVE_BYTES_FIELD_NUMBER: _ClassVar[int]
-    ALLOCATION_RECORDS_FIELD_NUMBER: _ClassVar[int]
-    ALLOCATOR_BYTES_IN_USE_FIELD_NUMBER: _ClassVar[int]
     allocator_name: str
     total_bytes: int
     peak_bytes: int
@@ -1015,20 +686,12 @@ class AllocatorMemoryUsed(_message.Message):
 
 class NodeOutput(_message.Message):
     __slots__ = ("slot", "tensor_description")
-    SLOT_FIELD_NUMBER: _ClassVar[int]
-    TENSOR_DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
     slot: int
     tensor_description: TensorDescription
     def __init__(self, slot: _Optional[int] = ..., tensor_description: _Optional[_Union[TensorDescription, _Mapping]] = ...) -> None: ...
 
 class MemoryStats(_message.Message):
     __slots__ = ("temp_memory_size", "persistent_memory_size", "persistent_tensor_alloc_ids", "device_temp_memory_size", "device_persistent_memory_size", "device_persistent_tensor_alloc_ids")
-    TEMP_MEMORY_SIZE_FIELD_NUMBER: _ClassVar[int]
-    PERSISTENT_MEMORY_SIZE_FIELD_NUMBER: _ClassVar[int]
-    PERSISTENT_TENSOR_ALLOC_IDS_FIELD_NUMBER: _ClassVar[int]
-    DEVICE_TEMP_MEMORY_SIZE_FIELD_NUMBER: _ClassVar[int]
-    DEVICE_PERSISTENT_MEMORY_SIZE_FIELD_NUMBER: _ClassVar[int]
-    DEVICE_PERSISTENT_TENSOR_ALLOC_IDS_FIELD_NUMBER: _ClassVar[int]
     temp_memory_size: int
     persistent_memory_size: int
     persistent_tensor_alloc_ids: _containers.RepeatedScalarFieldContainer[int]
@@ -1039,23 +702,6 @@ class MemoryStats(_message.Message):
 
 class NodeExecStats(_message.Message):
     __slots__ = ("node_name", "all_start_micros", "op_start_rel_micros", "op_end_rel_micros", "all_end_rel_micros", "memory", "output", "timeline_label", "scheduled_micros", "thread_id", "referenced_tensor", "memory_stats", "all_start_nanos", "op_start_rel_nanos", "op_end_rel_nanos", "all_end_rel_nanos", "scheduled_nanos")
-    NODE_NAME_FIELD_NUMBER: _ClassVar[int]
-    ALL_START_MICROS_FIELD_NUMBER: _ClassVar[int]
-    OP_START_REL_MICROS_FIELD_NUMBER: _ClassVar[int]
-    OP_END_REL_MICROS_FIELD_NUMBER: _ClassVar[int]
-    ALL_END_REL_MICROS_FIELD_NUMBER: _ClassVar[int]
-    MEMORY_FIELD_NUMBER: _ClassVar[int]
-    OUTPUT_FIELD_NUMBER: _ClassVar[int]
-    TIMELINE_LABEL_FIELD_NUMBER: _ClassVar[int]
-    SCHEDULED_MICROS_FIELD_NUMBER: _ClassVar[int]
-    THREAD_ID_FIELD_NUMBER: _ClassVar[int]
-    REFERENCED_TENSOR_FIELD_NUMBER: _ClassVar[int]
-    MEMORY_STATS_FIELD_NUMBER: _ClassVar[int]
-    ALL_START_NANOS_FIELD_NUMBER: _ClassVar[int]
-    OP_START_REL_NANOS_FIELD_NUMBER: _ClassVar[int]
-    OP_END_REL_NANOS_FIELD_NUMBER: _ClassVar[int]
-    ALL_END_REL_NANOS_FIELD_NUMBER: _ClassVar[int]
-    SCHEDULED_NANOS_FIELD_NUMBER: _ClassVar[int]
     node_name: str
     all_start_micros: int
     op_start_rel_micros: int
@@ -1079,14 +725,9 @@ class DeviceStepStats(_message.Message):
     __slots__ = ("device", "node_stats", "thread_names")
     class ThreadNamesEntry(_message.Message):
         __slots__ = ("key", "value")
-        KEY_FIELD_NUMBER: _ClassVar[int]
-        VALUE_FIELD_NUMBER: _ClassVar[int]
         key: int
         value: str
         def __init__(self, key: _Optional[int] = ..., value: _Optional[str] = ...) -> None: ...
-    DEVICE_FIELD_NUMBER: _ClassVar[int]
-    NODE_STATS_FIELD_NUMBER: _ClassVar[int]
-    THREAD_NAMES_FIELD_NUMBER: _ClassVar[int]
     device: str
     node_stats: _containers.RepeatedCompositeFieldContainer[NodeExecStats]
     thread_names: _containers.ScalarMap[int, str]
@@ -1094,7 +735,6 @@ class DeviceStepStats(_message.Message):
 
 class StepStats(_message.Message):
     __slots__ = ("dev_stats",)
-    DEV_STATS_FIELD_NUMBER: _ClassVar[int]
     dev_stats: _containers.RepeatedCompositeFieldContainer[DeviceStepStats]
     def __init__(self, dev_stats: _Optional[_Iterable[_Union[DeviceStepStats, _Mapping]]] = ...) -> None: ...
 
@@ -1104,38 +744,16 @@ class CostGraphDef(_message.Message):
         __slots__ = ("name", "device", "id", "input_info", "output_info", "temporary_memory_size", "persistent_memory_size", "host_temp_memory_size", "device_temp_memory_size", "device_persistent_memory_size", "compute_cost", "compute_time", "memory_time", "is_final", "control_input", "inaccurate")
         class InputInfo(_message.Message):
             __slots__ = ("preceding_node", "preceding_port")
-            PRECEDING_NODE_FIELD_NUMBER: _ClassVar[int]
-            PRECEDING_PORT_FIELD_NUMBER: _ClassVar[int]
             preceding_node: int
             preceding_port: int
             def __init__(self, preceding_node: _Optional[int] = ..., preceding_port: _Optional[int] = ...) -> None: ...
         class OutputInfo(_message.Message):
             __slots__ = ("size", "alias_input_port", "shape", "dtype")
-            SIZE_FIELD_NUMBER: _ClassVar[int]
-            ALIAS_INPUT_PORT_FIELD_NUMBER: _ClassVar[int]
-            SHAPE_FIELD_NUMBER: _ClassVar[int]
-            DTYPE_FIELD_NUMBER: _ClassVar[int]
             size: int
             alias_input_port: int
             shape: TensorShapeProto
             dtype: int
             def __init__(self, size: _Optional[int] = ..., alias_input_port: _Optional[int] = ..., shape: _Optional[_Union[TensorShapeProto, _Mapping]] = ..., dtype: _Optional[int] = ...) -> None: ...
-        NAME_FIELD_NUMBER: _ClassVar[int]
-        DEVICE_FIELD_NUMBER: _ClassVar[int]
-        ID_FIELD_NUMBER: _ClassVar[int]
-        INPUT_INFO_FIELD_NUMBER: _ClassVar[int]
-        OUTPUT_INFO_FIELD_NUMBER: _ClassVar[int]
-        TEMPORARY_MEMORY_SIZE_FIELD_NUMBER: _ClassVar[int]
-        PERSISTENT_MEMORY_SIZE_FIELD_NUMBER: _ClassVar[int]
-        HOST_TEMP_MEMORY_SIZE_FIELD_NUMBER: _ClassVar[int]
-        DEVICE_TEMP_MEMORY_SIZE_FIELD_NUMBER: _ClassVar[int]
-        DEVICE_PERSISTENT_MEMORY_SIZE_FIELD_NUMBER: _ClassVar[int]
-        COMPUTE_COST_FIELD_NUMBER: _ClassVar[int]
-        COMPUTE_TIME_FIELD_NUMBER: _ClassVar[int]
-        MEMORY_TIME_FIELD_NUMBER: _ClassVar[int]
-        IS_FINAL_FIELD_NUMBER: _ClassVar[int]
-        CONTROL_INPUT_FIELD_NUMBER: _ClassVar[int]
-        INACCURATE_FIELD_NUMBER: _ClassVar[int]
         name: str
         device: str
         id: int
@@ -1155,25 +773,15 @@ class CostGraphDef(_message.Message):
         def __init__(self, name: _Optional[str] = ..., device: _Optional[str] = ..., id: _Optional[int] = ..., input_info: _Optional[_Iterable[_Union[CostGraphDef.Node.InputInfo, _Mapping]]] = ..., output_info: _Optional[_Iterable[_Union[CostGraphDef.Node.OutputInfo, _Mapping]]] = ..., temporary_memory_size: _Optional[int] = ..., persistent_memory_size: _Optional[int] = ..., host_temp_memory_size: _Optional[int] = ..., device_temp_memory_size: _Optional[int] = ..., device_persistent_memory_size: _Optional[int] = ..., compute_cost: _Optional[int] = ..., compute_time: _Optional[int] = ..., memory_time: _Optional[int] = ..., is_final: _Optional[bool] = ..., control_input: _Optional[_Iterable[int]] = ..., inaccurate: _Optional[bool] = ...) -> None: ...
     class AggregatedCost(_message.Message):
         __slots__ = ("cost", "dimension")
-        COST_FIELD_NUMBER: _ClassVar[int]
-        DIMENSION_FIELD_NUMBER: _ClassVar[int]
         cost: float
         dimension: str
         def __init__(self, cost: _Optional[float] = ..., dimension: _Optional[str] = ...) -> None: ...
-    NODE_FIELD_NUMBER: _ClassVar[int]
-    COST_FIELD_NUMBER: _ClassVar[int]
     node: _containers.RepeatedCompositeFieldContainer[CostGraphDef.Node]
     cost: _containers.RepeatedCompositeFieldContainer[CostGraphDef.AggregatedCost]
     def __init__(self, node: _Optional[_Iterable[_Union[CostGraphDef.Node, _Mapping]]] = ..., cost: _Optional[_Iterable[_Union[CostGraphDef.AggregatedCost, _Mapping]]] = ...) -> None: ...
 
 class RPCOptions(_message.Message):
     __slots__ = ("use_rpc_for_inprocess_master", "compression_algorithm", "compression_level", "cache_rpc_response", "disable_session_connection_sharing", "num_channels_per_target")
-    USE_RPC_FOR_INPROCESS_MASTER_FIELD_NUMBER: _ClassVar[int]
-    COMPRESSION_ALGORITHM_FIELD_NUMBER: _ClassVar[int]
-    COMPRESSION_LEVEL_FIELD_NUMBER: _ClassVar[int]
-    CACHE_RPC_RESPONSE_FIELD_NUMBER: _ClassVar[int]
-    DISABLE_SESSION_CONNECTION_SHARING_FIELD_NUMBER: _ClassVar[int]
-    NUM_CHANNELS_PER_TARGET_FIELD_NUMBER: _ClassVar[int]
     use_rpc_for_inprocess_master: bool
     compression_algorithm: str
     compression_level: int
@@ -1188,40 +796,16 @@ class GPUOptions(_message.Message):
         __slots__ = ("virtual_devices", "num_virtual_devices_per_gpu", "use_unified_memory", "num_dev_to_dev_copy_streams", "collective_ring_order", "timestamped_allocator", "kernel_tracker_max_interval", "kernel_tracker_max_bytes", "kernel_tracker_max_pending", "internal_fragmentation_fraction", "use_cuda_malloc_async", "disallow_retry_on_allocation_failure", "gpu_host_mem_limit_in_mb", "gpu_host_mem_disallow_growth", "gpu_system_memory_size_in_mb", "populate_pjrt_gpu_client_creation_info", "node_id", "stream_merge_options")
         class VirtualDevices(_message.Message):
             __slots__ = ("memory_limit_mb", "priority", "device_ordinal")
-            MEMORY_LIMIT_MB_FIELD_NUMBER: _ClassVar[int]
-            PRIORITY_FIELD_NUMBER: _ClassVar[int]
-            DEVICE_ORDINAL_FIELD_NUMBER: _ClassVar[int]
             memory_limit_mb: _containers.RepeatedScalarFieldContainer[float]
             priority: _containers.RepeatedScalarFieldContainer[int]
             device_ordinal: _containers.RepeatedScalarFieldContainer[int]
             def __init__(self, memory_limit_mb: _Optional[_Iterable[float]] = ..., priority: _Optional[_Iterable[int]] = ..., device_ordinal: _Optional[_Iterable[int]] = ...) -> None: ...
         class StreamMergeOptions(_message.Message):
             __slots__ = ("merge_host_to_device_stream", "merge_device_to_host_stream", "merge_device_to_device_stream")
-            MERGE_HOST_TO_DEVICE_STREAM_FIELD_NUMBER: _ClassVar[int]
-            MERGE_DEVICE_TO_HOST_STREAM_FIELD_NUMBER: _ClassVar[int]
-            MERGE_DEVICE_TO_DEVICE_STREAM_FIELD_NUMBER: _ClassVar[int]
             merge_host_to_device_stream: bool
             merge_device_to_host_stream: bool
             merge_device_to_device_stream: bool
             def __init__(self, merge_host_to_device_stream: _Optional[bool] = ..., merge_device_to_host_stream: _Optional[bool] = ..., merge_device_to_device_stream: _Optional[bool] = ...) -> None: ...
-        VIRTUAL_DEVICES_FIELD_NUMBER: _ClassVar[int]
-        NUM_VIRTUAL_DEVICES_PER_GPU_FIELD_NUMBER: _ClassVar[int]
-        USE_UNIFIED_MEMORY_FIELD_NUMBER: _ClassVar[int]
-        NUM_DEV_TO_DEV_COPY_STREAMS_FIELD_NUMBER: _ClassVar[int]
-        COLLECTIVE_RING_ORDER_FIELD_NUMBER: _ClassVar[int]
-        TIMESTAMPED_ALLOCATOR_FIELD_NUMBER: _ClassVar[int]
-        KERNEL_TRACKER_MAX_INTERVAL_FIELD_NUMBER: _ClassVar[int]
-        KERNEL_TRACKER_MAX_BYTES_FIELD_NUMBER: _ClassVar[int]
-        KERNEL_TRACKER_MAX_PENDING_FIELD_NUMBER: _ClassVar[int]
-        INTERNAL_FRAGMENTATION_FRACTION_FIELD_NUMBER: _ClassVar[int]
-        USE_CUDA_MALLOC_ASYNC_FIELD_NUMBER: _ClassVar[int]
-        DISALLOW_RETRY_ON_ALLOCATION_FAILURE_FIELD_NUMBER: _ClassVar[int]
-        GPU_HOST_MEM_LIMIT_IN_MB_FIELD_NUMBER: _ClassVar[int]
-        GPU_HOST_MEM_DISALLOW_GROWTH_FIELD_NUMBER: _ClassVar[int]
-        GPU_SYSTEM_MEMORY_SIZE_IN_MB_FIELD_NUMBER: _ClassVar[int]
-        POPULATE_PJRT_GPU_CLIENT_CREATION_INFO_FIELD_NUMBER: _ClassVar[int]
-        NODE_ID_FIELD_NUMBER: _ClassVar[int]
-        STREAM_MERGE_OPTIONS_FIELD_NUMBER: _ClassVar[int]
         virtual_devices: _containers.RepeatedCompositeFieldContainer[GPUOptions.Experimental.VirtualDevices]
         num_virtual_devices_per_gpu: int
         use_unified_memory: bool
@@ -1241,15 +825,6 @@ class GPUOptions(_message.Message):
         node_id: int
         stream_merge_options: GPUOptions.Experimental.StreamMergeOptions
         def __init__(self, virtual_devices: _Optional[_Iterable[_Union[GPUOptions.Experimental.VirtualDevices, _Mapping]]] = ..., num_virtual_devices_per_gpu: _Optional[int] = ..., use_unified_memory: _Optional[bool] = ..., num_dev_to_dev_copy_streams: _Optional[int] = ..., collective_ring_order: _Optional[str] = ..., timestamped_allocator: _Optional[bool] = ..., kernel_tracker_max_interval: _Optional[int] = ..., kernel_tracker_max_bytes: _Optional[int] = ..., kernel_tracker_max_pending: _Optional[int] = ..., internal_fragmentation_fraction: _Optional[float] = ..., use_cuda_malloc_async: _Optional[bool] = ..., disallow_retry_on_allocation_failure: _Optional[bool] = ..., gpu_host_mem_limit_in_mb: _Optional[float] = ..., gpu_host_mem_disallow_growth: _Optional[bool] = ..., gpu_system_memory_size_in_mb: _Optional[int] = ..., populate_pjrt_gpu_client_creation_info: _Optional[bool] = ..., node_id: _Optional[int] = ..., stream_merge_options: _Optional[_Union[GPUOptions.Experimental.StreamMergeOptions, _Mapping]] = ...) -> None: ...
-    PER_PROCESS_GPU_MEMORY_FRACTION_FIELD_NUMBER: _ClassVar[int]
-    ALLOW_GROWTH_FIELD_NUMBER: _ClassVar[int]
-    ALLOCATOR_TYPE_FIELD_NUMBER: _ClassVar[int]
-    DEFERRED_DELETION_BYTES_FIELD_NUMBER: _ClassVar[int]
-    VISIBLE_DEVICE_LIST_FIELD_NUMBER: _ClassVar[int]
-    POLLING_ACTIVE_DELAY_USECS_FIELD_NUMBER: _ClassVar[int]
-    POLLING_INACTIVE_DELAY_MSECS_FIELD_NUMBER: _ClassVar[int]
-    FORCE_GPU_COMPATIBLE_FIELD_NUMBER: _ClassVar[int]
-    EXPERIMENTAL_FIELD_NUMBER: _ClassVar[int]
     per_process_gpu_memory_fraction: float
     allow_growth: bool
     allocator_type: str
@@ -1279,13 +854,6 @@ class OptimizerOptions(_message.Message):
     OFF: OptimizerOptions.GlobalJitLevel
     ON_1: OptimizerOptions.GlobalJitLevel
     ON_2: OptimizerOptions.GlobalJitLevel
-    DO_COMMON_SUBEXPRESSION_ELIMINATION_FIELD_NUMBER: _ClassVar[int]
-    DO_CONSTANT_FOLDING_FIELD_NUMBER: _ClassVar[int]
-    MAX_FOLDED_CONSTANT_IN_BYTES_FIELD_NUMBER: _ClassVar[int]
-    DO_FUNCTION_INLINING_FIELD_NUMBER: _ClassVar[int]
-    OPT_LEVEL_FIELD_NUMBER: _ClassVar[int]
-    GLOBAL_JIT_LEVEL_FIELD_NUMBER: _ClassVar[int]
-    CPU_GLOBAL_JIT_FIELD_NUMBER: _ClassVar[int]
     do_common_subexpression_elimination: bool
     do_constant_folding: bool
     max_folded_constant_in_bytes: int
@@ -1297,15 +865,6 @@ class OptimizerOptions(_message.Message):
 
 class GraphOptions(_message.Message):
     __slots__ = ("enable_recv_scheduling", "optimizer_options", "build_cost_model", "build_cost_model_after", "infer_shapes", "place_pruned_graph", "enable_bfloat16_sendrecv", "timeline_step", "rewrite_options")
-    ENABLE_RECV_SCHEDULING_FIELD_NUMBER: _ClassVar[int]
-    OPTIMIZER_OPTIONS_FIELD_NUMBER: _ClassVar[int]
-    BUILD_COST_MODEL_FIELD_NUMBER: _ClassVar[int]
-    BUILD_COST_MODEL_AFTER_FIELD_NUMBER: _ClassVar[int]
-    INFER_SHAPES_FIELD_NUMBER: _ClassVar[int]
-    PLACE_PRUNED_GRAPH_FIELD_NUMBER: _ClassVar[int]
-    ENABLE_BFLOAT16_SENDRECV_FIELD_NUMBER: _ClassVar[int]
-    TIMELINE_STEP_FIELD_NUMBER: _ClassVar[int]
-    REWRITE_OPTIONS_FIELD_NUMBER: _ClassVar[int]
     enable_recv_scheduling: bool
     optimizer_options: OptimizerOptions
     build_cost_model: int
@@ -1319,16 +878,12 @@ class GraphOptions(_message.Message):
 
 class ThreadPoolOptionProto(_message.Message):
     __slots__ = ("num_threads", "global_name")
-    NUM_THREADS_FIELD_NUMBER: _ClassVar[int]
-    GLOBAL_NAME_FIELD_NUMBER: _ClassVar[int]
     num_threads: int
     global_name: str
     def __init__(self, num_threads: _Optional[int] = ..., global_name: _Optional[str] = ...) -> None: ...
 
 class SessionMetadata(_message.Message):
     __slots__ = ("name", "version")
-    NAME_FIELD_NUMBER: _ClassVar[int]
-    VERSION_FIELD_NUMBER: _ClassVar[int]
     name: str
     version: int
     def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ...) -> None: ...
@@ -1345,38 +900,6 @@ class ConfigProto(_message.Message):
         MLIR_BRIDGE_ROLLOUT_UNSPECIFIED: ConfigProto.Experimental.MlirBridgeRollout
         MLIR_BRIDGE_ROLLOUT_ENABLED: ConfigProto.Experimental.MlirBridgeRollout
         MLIR_BRIDGE_ROLLOUT_DISABLED: ConfigProto.Experimental.MlirBridgeRollout
-        COLLECTIVE_GROUP_LEADER_FIELD_NUMBER: _ClassVar[int]
-        EXECUTOR_TYPE_FIELD_NUMBER: _ClassVar[int]
-        RECV_BUF_MAX_CHUNK_FIELD_NUMBER: _ClassVar[int]
-        USE_NUMA_AFFINITY_FIELD_NUMBER: _ClassVar[int]
-        COLLECTIVE_DETERMINISTIC_SEQUENTIAL_EXECUTION_FIELD_NUMBER: _ClassVar[int]
-        COLLECTIVE_NCCL_FIELD_NUMBER: _ClassVar[int]
-        SHARE_SESSION_STATE_IN_CLUSTERSPEC_PROPAGATION_FIELD_NUMBER: _ClassVar[int]
-        DISABLE_THREAD_SPINNING_FIELD_NUMBER: _ClassVar[int]
-        SHARE_CLUSTER_DEVICES_IN_SESSION_FIELD_NUMBER: _ClassVar[int]
-        SESSION_METADATA_FIELD_NUMBER: _ClassVar[int]
-        OPTIMIZE_FOR_STATIC_GRAPH_FIELD_NUMBER: _ClassVar[int]
-        ENABLE_MLIR_BRIDGE_FIELD_NUMBER: _ClassVar[int]
-        MLIR_BRIDGE_ROLLOUT_FIELD_NUMBER: _ClassVar[int]
-        ENABLE_MLIR_GRAPH_OPTIMIZATION_FIELD_NUMBER: _ClassVar[int]
-        DISABLE_OUTPUT_PARTITION_GRAPHS_FIELD_NUMBER: _ClassVar[int]
-        XLA_FUSION_AUTOTUNER_THRESH_FIELD_NUMBER: _ClassVar[int]
-        USE_TFRT_FIELD_NUMBER: _ClassVar[int]
-        ENABLE_MULTI_HOST_FIELD_NUMBER: _ClassVar[int]
-        TFRT_USE_IFRT_FIELD_NUMBER: _ClassVar[int]
-        BACKEND_SERVER_PORT_FIELD_NUMBER: _ClassVar[int]
-        TARGET_TPU_FIELD_NUMBER: _ClassVar[int]
-        TARGET_GPU_FIELD_NUMBER: _ClassVar[int]
-        STREAM_MERGE_THRESHOLD_FIELD_NUMBER: _ClassVar[int]
-        DISABLE_FUNCTIONAL_OPS_LOWERING_FIELD_NUMBER: _ClassVar[int]
-        XLA_PREFER_SINGLE_GRAPH_CLUSTER_FIELD_NUMBER: _ClassVar[int]
-        COORDINATION_CONFIG_FIELD_NUMBER: _ClassVar[int]
-        DISABLE_OPTIMIZE_FOR_STATIC_GRAPH_FIELD_NUMBER: _ClassVar[int]
-        DISABLE_EAGER_EXECUTOR_STREAMING_ENQUEUE_FIELD_NUMBER: _ClassVar[int]
-        FINALIZE_FUNCTION_LIBRARY_RUNTIME_FIELD_NUMBER: _ClassVar[int]
-        FINALIZE_RESOURCE_MANAGER_FIELD_NUMBER: _ClassVar[int]
-        TF2XLA_DUMP_DIR_FIELD_NUMBER: _ClassVar[int]
-        ONLINE_COST_ANALYSIS_FIELD_NUMBER: _ClassVar[int]
         collective_group_leader: str
         executor_type: str
         recv_buf_max_chunk: int
@@ -1412,29 +935,9 @@ class ConfigProto(_message.Message):
         def __init__(self, collective_group_leader: _Optional[str] = ..., executor_type: _Optional[str] = ..., recv_buf_max_chunk: _Optional[int] = ..., use_numa_affinity: _Optional[bool] = ..., collective_deterministic_sequential_execution: _Optional[bool] = ..., collective_nccl: _Optional[bool] = ..., share_session_state_in_clusterspec_propagation: _Optional[bool] = ..., disable_thread_spinning: _Optional[bool] = ..., share_cluster_devices_in_session: _Optional[bool] = ..., session_metadata: _Optional[_Union[SessionMetadata, _Mapping]] = ..., optimize_for_static_graph: _Optional[bool] = ..., enable_mlir_bridge: _Optional[bool] = ..., mlir_bridge_rollout: _Optional[int] = ..., enable_mlir_graph_optimization: _Optional[bool] = ..., disable_output_partition_graphs: _Optional[bool] = ..., xla_fusion_autotuner_thresh: _Optional[int] = ..., use_tfrt: _Optional[bool] = ..., enable_multi_host: _Optional[bool] = ..., tfrt_use_ifrt: _Optional[bool] = ..., backend_server_port: _Optional[int] = ..., target_tpu: _Optional[bool] = ..., target_gpu: _Optional[bool] = ..., stream_merge_threshold: _Optional[int] = ..., disable_functional_ops_lowering: _Optional[bool] = ..., xla_prefer_single_graph_cluster: _Optional[bool] = ..., coordination_config: _Optional[_Union[CoordinationServiceConfig, _Mapping]] = ..., disable_optimize_for_static_graph: _Optional[bool] = ..., disable_eager_executor_streaming_enqueue: _Optional[bool] = ..., finalize_function_library_runtime: _Optional[bool] = ..., finalize_resource_manager: _Optional[bool] = ..., tf2xla_dump_dir: _Optional[str] = ..., online_cost_analysis: _Optional[bool] = ...) -> None: ...
     class DeviceCountEntry(_message.Message):
         __slots__ = ("key", "value")
-        KEY_FIELD_NUMBER: _ClassVar[int]
-        VALUE_FIELD_NUMBER: _ClassVar[int]
         key: str
         value: int
         def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
-    DEVICE_COUNT_FIELD_NUMBER: _ClassVar[int]
-    INTRA_OP_PARALLELISM_THREADS_FIELD_NUMBER: _ClassVar[int]
-    INTER_OP_PARALLELISM_THREADS_FIELD_NUMBER: _ClassVar[int]
-    USE_PER_SESSION_THREADS_FIELD_NUMBER: _ClassVar[int]
-    SESSION_INTER_OP_THREAD_POOL_FIELD_NUMBER: _ClassVar[int]
-    PLACEMENT_PERIOD_FIELD_NUMBER: _ClassVar[int]
-    DEVICE_FILTERS_FIELD_NUMBER: _ClassVar[int]
-    GPU_OPTIONS_FIELD_NUMBER: _ClassVar[int]
-    PLUGGABLE_DEVICE_OPTIONS_FIELD_NUMBER: _ClassVar[int]
-    ALLOW_SOFT_PLACEMENT_FIELD_NUMBER: _ClassVar[int]
-    LOG_DEVICE_PLACEMENT_FIELD_NUMBER: _ClassVar[int]
-    GRAPH_OPTIONS_FIELD_NUMBER: _ClassVar[int]
-    OPERATION_TIMEOUT_IN_MS_FIELD_NUMBER: _ClassVar[int]
-    RPC_OPTIONS_FIELD_NUMBER: _ClassVar[int]
-    CLUSTER_DEF_FIELD_NUMBER: _ClassVar[int]
-    ISOLATE_SESSION_STATE_FIELD_NUMBER: _ClassVar[int]
-    SHARE_CLUSTER_DEVICES_IN_SESSION_FIELD_NUMBER: _ClassVar[int]
-    EXPERIMENTAL_FIELD_NUMBER: _ClassVar[int]
     device_count: _containers.ScalarMap[str, int]
     intra_op_parallelism_threads: int
     inter_op_parallelism_threads: int
@@ -1471,23 +974,12 @@ class RunOptions(_message.Message):
         __slots__ = ("collective_graph_key", "use_run_handler_pool", "run_handler_pool_options")
         class RunHandlerPoolOptions(_message.Message):
             __slots__ = ("priority",)
-            PRIORITY_FIELD_NUMBER: _ClassVar[int]
             priority: int
             def __init__(self, priority: _Optional[int] = ...) -> None: ...
-        COLLECTIVE_GRAPH_KEY_FIELD_NUMBER: _ClassVar[int]
-        USE_RUN_HANDLER_POOL_FIELD_NUMBER: _ClassVar[int]
-        RUN_HANDLER_POOL_OPTIONS_FIELD_NUMBER: _ClassVar[int]
         collective_graph_key: int
         use_run_handler_pool: bool
         run_handler_pool_options: RunOptions.Experimental.RunHandlerPoolOptions
         def __init__(self, collective_graph_key: _Optional[int] = ..., use_run_handler_pool: _Optional[bool] = ..., run_handler_pool_options: _Optional[_Union[RunOptions.Experimental.RunHandlerPoolOptions, _Mapping]] = ...) -> None: ...
-    TRACE_LEVEL_FIELD_NUMBER: _ClassVar[int]
-    TIMEOUT_IN_MS_FIELD_NUMBER: _ClassVar[int]
-    INTER_OP_THREAD_POOL_FIELD_NUMBER: _ClassVar[int]
-    OUTPUT_PARTITION_GRAPHS_FIELD_NUMBER: _ClassVar[int]
-    DEBUG_OPTIONS_FIELD_NUMBER: _ClassVar[int]
-    REPORT_TENSOR_ALLOCATIONS_UPON_OOM_FIELD_NUMBER: _ClassVar[int]
-    EXPERIMENTAL_FIELD_NUMBER: _ClassVar[int]
     trace_level: int
     timeout_in_ms: int
     inter_op_thread_pool: int
@@ -1501,18 +993,10 @@ class RunMetadata(_message.Message):
     __slots__ = ("step_stats", "cost_graph", "partition_graphs", "function_graphs", "session_metadata")
     class FunctionGraphs(_message.Message):
         __slots__ = ("partition_graphs", "pre_optimization_graph", "post_optimization_graph")
-        PARTITION_GRAPHS_FIELD_NUMBER: _ClassVar[int]
-        PRE_OPTIMIZATION_GRAPH_FIELD_NUMBER: _ClassVar[int]
-        POST_OPTIMIZATION_GRAPH_FIELD_NUMBER: _ClassVar[int]
         partition_graphs: _containers.RepeatedCompositeFieldContainer[GraphDef]
         pre_optimization_graph: GraphDef
         post_optimization_graph: GraphDef
         def __init__(self, partition_graphs: _Optional[_Iterable[_Union[GraphDef, _Mapping]]] = ..., pre_optimization_graph: _Optional[_Union[GraphDef, _Mapping]] = ..., post_optimization_graph: _Optional[_Union[GraphDef, _Mapping]] = ...) -> None: ...
-    STEP_STATS_FIELD_NUMBER: _ClassVar[int]
-    COST_GRAPH_FIELD_NUMBER: _ClassVar[int]
-    PARTITION_GRAPHS_FIELD_NUMBER: _ClassVar[int]
-    FUNCTION_GRAPHS_FIELD_NUMBER: _ClassVar[int]
-    SESSION_METADATA_FIELD_NUMBER: _ClassVar[int]
     step_stats: StepStats
     cost_graph: CostGraphDef
     partition_graphs: _containers.RepeatedCompositeFieldContainer[GraphDef]
@@ -1522,8 +1006,6 @@ class RunMetadata(_message.Message):
 
 class TensorConnection(_message.Message):
     __slots__ = ("from_tensor", "to_tensor")
-    FROM_TENSOR_FIELD_NUMBER: _ClassVar[int]
-    TO_TENSOR_FIELD_NUMBER: _ClassVar[int]
     from_tensor: str
     to_tensor: str
     def __init__(self, from_tensor: _Optional[str] = ..., to_tensor: _Optional[str] = ...) -> None: ...
@@ -1532,26 +1014,14 @@ class CallableOptions(_message.Message):
     __slots__ = ("feed", "fetch", "target", "run_options", "tensor_connection", "feed_devices", "fetch_devices", "fetch_skip_sync")
     class FeedDevicesEntry(_message.Message):
         __slots__ = ("key", "value")
-        KEY_FIELD_NUMBER: _ClassVar[int]
-        VALUE_FIELD_NUMBER: _ClassVar[int]
         key: str
         value: str
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     class FetchDevicesEntry(_message.Message):
         __slots__ = ("key", "value")
-        KEY_FIELD_NUMBER: _ClassVar[int]
-        VALUE_FIELD_NUMBER: _ClassVar[int]
         key: str
         value: str
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
-    FEED_FIELD_NUMBER: _ClassVar[int]
-    FETCH_FIELD_NUMBER: _ClassVar[int]
-    TARGET_FIELD_NUMBER: _ClassVar[int]
-    RUN_OPTIONS_FIELD_NUMBER: _ClassVar[int]
-    TENSOR_CONNECTION_FIELD_NUMBER: _ClassVar[int]
-    FEED_DEVICES_FIELD_NUMBER: _ClassVar[int]
-    FETCH_DEVICES_FIELD_NUMBER: _ClassVar[int]
-    FETCH_SKIP_SYNC_FIELD_NUMBER: _ClassVar[int]
     feed: _containers.RepeatedScalarFieldContainer[str]
     fetch: _containers.RepeatedScalarFieldContainer[str]
     target: _containers.RepeatedScalarFieldContainer[str]
@@ -1564,18 +1034,6 @@ class CallableOptions(_message.Message):
 
 class BatchingOptions(_message.Message):
     __slots__ = ("num_batch_threads", "max_batch_size", "batch_timeout_micros", "allowed_batch_sizes", "max_enqueued_batches", "enable_large_batch_splitting", "mixed_priority_batching_policy", "low_priority_max_batch_size", "low_priority_batch_timeout_micros", "low_priority_allowed_batch_sizes", "low_priority_max_enqueued_batches", "num_warmup_batch_threads")
-    NUM_BATCH_THREADS_FIELD_NUMBER: _ClassVar[int]
-    MAX_BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
-    BATCH_TIMEOUT_MICROS_FIELD_NUMBER: _ClassVar[int]
-    ALLOWED_BATCH_SIZES_FIELD_NUMBER: _ClassVar[int]
-    MAX_ENQUEUED_BATCHES_FIELD_NUMBER: _ClassVar[int]
-    ENABLE_LARGE_BATCH_SPLITTING_FIELD_NUMBER: _ClassVar[int]
-    MIXED_PRIORITY_BATCHING_POLICY_FIELD_NUMBER: _ClassVar[int]
-    LOW_PRIORITY_MAX_BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
-    LOW_PRIORITY_BATCH_TIMEOUT_MICROS_FIELD_NUMBER: _ClassVar[int]
-    LOW_PRIORITY_ALLOWED_BATCH_SIZES_FIELD_NUMBER: _ClassVar[int]
-    LOW_PRIORITY_MAX_ENQUEUED_BATCHES_FIELD_NUMBER: _ClassVar[int]
-    NUM_WARMUP_BATCH_THREADS_FIELD_NUMBER: _ClassVar[int]
     num_batch_threads: int
     max_batch_size: int
     batch_timeout_micros: int
@@ -1592,14 +1050,6 @@ class BatchingOptions(_message.Message):
 
 class ServerDef(_message.Message):
     __slots__ = ("cluster", "job_name", "replica", "task_index", "default_session_config", "protocol", "port", "cluster_device_filters")
-    CLUSTER_FIELD_NUMBER: _ClassVar[int]
-    JOB_NAME_FIELD_NUMBER: _ClassVar[int]
-    REPLICA_FIELD_NUMBER: _ClassVar[int]
-    TASK_INDEX_FIELD_NUMBER: _ClassVar[int]
-    DEFAULT_SESSION_CONFIG_FIELD_NUMBER: _ClassVar[int]
-    PROTOCOL_FIELD_NUMBER: _ClassVar[int]
-    PORT_FIELD_NUMBER: _ClassVar[int]
-    CLUSTER_DEVICE_FILTERS_FIELD_NUMBER: _ClassVar[int]
     cluster: ClusterDef
     job_name: str
     replica: int
@@ -1612,9 +1062,6 @@ class ServerDef(_message.Message):
 
 class InterconnectLink(_message.Message):
     __slots__ = ("device_id", "type", "strength")
-    DEVICE_ID_FIELD_NUMBER: _ClassVar[int]
-    TYPE_FIELD_NUMBER: _ClassVar[int]
-    STRENGTH_FIELD_NUMBER: _ClassVar[int]
     device_id: int
     type: str
     strength: int
@@ -1622,15 +1069,11 @@ class InterconnectLink(_message.Message):
 
 class LocalLinks(_message.Message):
     __slots__ = ("link",)
-    LINK_FIELD_NUMBER: _ClassVar[int]
     link: _containers.RepeatedCompositeFieldContainer[InterconnectLink]
     def __init__(self, link: _Optional[_Iterable[_Union[InterconnectLink, _Mapping]]] = ...) -> None: ...
 
 class DeviceLocality(_message.Message):
     __slots__ = ("bus_id", "numa_node", "links")
-    BUS_ID_FIELD_NUMBER: _ClassVar[int]
-    NUMA_NODE_FIELD_NUMBER: _ClassVar[int]
-    LINKS_FIELD_NUMBER: _ClassVar[int]
     bus_id: int
     numa_node: int
     links: LocalLinks
@@ -1638,13 +1081,6 @@ class DeviceLocality(_message.Message):
 
 class DeviceAttributes(_message.Message):
     __slots__ = ("name", "device_type", "memory_limit", "locality", "incarnation", "physical_device_desc", "xla_global_id")
-    NAME_FIELD_NUMBER: _ClassVar[int]
-    DEVICE_TYPE_FIELD_NUMBER: _ClassVar[int]
-    MEMORY_LIMIT_FIELD_NUMBER: _ClassVar[int]
-    LOCALITY_FIELD_NUMBER: _ClassVar[int]
-    INCARNATION_FIELD_NUMBER: _ClassVar[int]
-    PHYSICAL_DEVICE_DESC_FIELD_NUMBER: _ClassVar[int]
-    XLA_GLOBAL_ID_FIELD_NUMBER: _ClassVar[int]
     name: str
     device_type: str
     memory_limit: int
@@ -1656,9 +1092,6 @@ class DeviceAttributes(_message.Message):
 
 class CreateSessionRequest(_message.Message):
     __slots__ = ("graph_def", "config", "target")
-    GRAPH_DEF_FIELD_NUMBER: _ClassVar[int]
-    CONFIG_FIELD_NUMBER: _ClassVar[int]
-    TARGET_FIELD_NUMBER: _ClassVar[int]
     graph_def: GraphDef
     config: ConfigProto
     target: str
@@ -1666,17 +1099,12 @@ class CreateSessionRequest(_message.Message):
 
 class CreateSessionResponse(_message.Message):
     __slots__ = ("session_handle", "graph_version")
-    SESSION_HANDLE_FIELD_NUMBER: _ClassVar[int]
-    GRAPH_VERSION_FIELD_NUMBER: _ClassVar[int]
     session_handle: str
     graph_version: int
     def __init__(self, session_handle: _Optional[str] = ..., graph_version: _Optional[int] = ...) -> None: ...
 
 class ExtendSessionRequest(_message.Message):
     __slots__ = ("session_handle", "graph_def", "current_graph_version")
-    SESSION_HANDLE_FIELD_NUMBER: _ClassVar[int]
-    GRAPH_DEF_FIELD_NUMBER: _ClassVar[int]
-    CURRENT_GRAPH_VERSION_FIELD_NUMBER: _ClassVar[int]
     session_handle: str
     graph_def: GraphDef
     current_graph_version: int
@@ -1684,20 +1112,11 @@ class ExtendSessionRequest(_message.Message):
 
 class ExtendSessionResponse(_message.Message):
     __slots__ = ("new_graph_version",)
-    NEW_GRAPH_VERSION_FIELD_NUMBER: _ClassVar[int]
     new_graph_version: int
     def __init__(self, new_graph_version: _Optional[int] = ...) -> None: ...
 
 class RunStepRequest(_message.Message):
     __slots__ = ("session_handle", "feed", "fetch", "target", "options", "partial_run_handle", "store_errors_in_response_body", "request_id")
-    SESSION_HANDLE_FIELD_NUMBER: _ClassVar[int]
-    FEED_FIELD_NUMBER: _ClassVar[int]
-    FETCH_FIELD_NUMBER: _ClassVar[int]
-    TARGET_FIELD_NUMBER: _ClassVar[int]
-    OPTIONS_FIELD_NUMBER: _ClassVar[int]
-    PARTIAL_RUN_HANDLE_FIELD_NUMBER: _ClassVar[int]
-    STORE_ERRORS_IN_RESPONSE_BODY_FIELD_NUMBER: _ClassVar[int]
-    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     session_handle: str
     feed: _containers.RepeatedCompositeFieldContainer[NamedTensorProto]
     fetch: _containers.RepeatedScalarFieldContainer[str]
@@ -1710,10 +1129,6 @@ class RunStepRequest(_message.Message):
 
 class RunStepResponse(_message.Message):
     __slots__ = ("tensor", "metadata", "status_code", "status_error_message")
-    TENSOR_FIELD_NUMBER: _ClassVar[int]
-    METADATA_FIELD_NUMBER: _ClassVar[int]
-    STATUS_CODE_FIELD_NUMBER: _ClassVar[int]
-    STATUS_ERROR_MESSAGE_FIELD_NUMBER: _ClassVar[int]
     tensor: _containers.RepeatedCompositeFieldContainer[NamedTensorProto]
     metadata: RunMetadata
     status_code: int
@@ -1722,11 +1137,6 @@ class RunStepResponse(_message.Message):
 
 class PartialRunSetupRequest(_message.Message):
     __slots__ = ("session_handle", "feed", "fetch", "target", "request_id")
-    SESSION_HANDLE_FIELD_NUMBER: _ClassVar[int]
-    FEED_FIELD_NUMBER: _ClassVar[int]
-    FETCH_FIELD_NUMBER: _ClassVar[int]
-    TARGET_FIELD_NUMBER: _ClassVar[int]
-    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     session_handle: str
     feed: _containers.RepeatedScalarFieldContainer[str]
     fetch: _containers.RepeatedScalarFieldContainer[str]
@@ -1736,13 +1146,11 @@ class PartialRunSetupRequest(_message.Message):
 
 class PartialRunSetupResponse(_message.Message):
     __slots__ = ("partial_run_handle",)
-    PARTIAL_RUN_HANDLE_FIELD_NUMBER: _ClassVar[int]
     partial_run_handle: str
     def __init__(self, partial_run_handle: _Optional[str] = ...) -> None: ...
 
 class CloseSessionRequest(_message.Message):
     __slots__ = ("session_handle",)
-    SESSION_HANDLE_FIELD_NUMBER: _ClassVar[int]
     session_handle: str
     def __init__(self, session_handle: _Optional[str] = ...) -> None: ...
 
@@ -1752,8 +1160,6 @@ class CloseSessionResponse(_message.Message):
 
 class ResetRequest(_message.Message):
     __slots__ = ("container", "device_filters")
-    CONTAINER_FIELD_NUMBER: _ClassVar[int]
-    DEVICE_FILTERS_FIELD_NUMBER: _ClassVar[int]
     container: _containers.RepeatedScalarFieldContainer[str]
     device_filters: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, container: _Optional[_Iterable[str]] = ..., device_filters: _Optional[_Iterable[str]] = ...) -> None: ...
@@ -1764,23 +1170,17 @@ class ResetResponse(_message.Message):
 
 class ListDevicesRequest(_message.Message):
     __slots__ = ("session_handle",)
-    SESSION_HANDLE_FIELD_NUMBER: _ClassVar[int]
     session_handle: str
     def __init__(self, session_handle: _Optional[str] = ...) -> None: ...
 
 class ListDevicesResponse(_message.Message):
     __slots__ = ("local_device", "remote_device")
-    LOCAL_DEVICE_FIELD_NUMBER: _ClassVar[int]
-    REMOTE_DEVICE_FIELD_NUMBER: _ClassVar[int]
     local_device: _containers.RepeatedCompositeFieldContainer[DeviceAttributes]
     remote_device: _containers.RepeatedCompositeFieldContainer[DeviceAttributes]
     def __init__(self, local_device: _Optional[_Iterable[_Union[DeviceAttributes, _Mapping]]] = ..., remote_device: _Optional[_Iterable[_Union[DeviceAttributes, _Mapping]]] = ...) -> None: ...
 
 class MakeCallableRequest(_message.Message):
     __slots__ = ("session_handle", "options", "request_id")
-    SESSION_HANDLE_FIELD_NUMBER: _ClassVar[int]
-    OPTIONS_FIELD_NUMBER: _ClassVar[int]
-    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     session_handle: str
     options: CallableOptions
     request_id: int
@@ -1788,16 +1188,11 @@ class MakeCallableRequest(_message.Message):
 
 class MakeCallableResponse(_message.Message):
     __slots__ = ("handle",)
-    HANDLE_FIELD_NUMBER: _ClassVar[int]
     handle: int
     def __init__(self, handle: _Optional[int] = ...) -> None: ...
 
 class RunCallableRequest(_message.Message):
     __slots__ = ("session_handle", "handle", "feed", "request_id")
-    SESSION_HANDLE_FIELD_NUMBER: _ClassVar[int]
-    HANDLE_FIELD_NUMBER: _ClassVar[int]
-    FEED_FIELD_NUMBER: _ClassVar[int]
-    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     session_handle: str
     handle: int
     feed: _containers.RepeatedCompositeFieldContainer[TensorProto]
@@ -1806,16 +1201,12 @@ class RunCallableRequest(_message.Message):
 
 class RunCallableResponse(_message.Message):
     __slots__ = ("fetch", "metadata")
-    FETCH_FIELD_NUMBER: _ClassVar[int]
-    METADATA_FIELD_NUMBER: _ClassVar[int]
     fetch: _containers.RepeatedCompositeFieldContainer[TensorProto]
     metadata: RunMetadata
     def __init__(self, fetch: _Optional[_Iterable[_Union[TensorProto, _Mapping]]] = ..., metadata: _Optional[_Union[RunMetadata, _Mapping]] = ...) -> None: ...
 
 class ReleaseCallableRequest(_message.Message):
     __slots__ = ("session_handle", "handle")
-    SESSION_HANDLE_FIELD_NUMBER: _ClassVar[int]
-    HANDLE_FIELD_NUMBER: _ClassVar[int]
     session_handle: str
     handle: int
     def __init__(self, session_handle: _Optional[str] = ..., handle: _Optional[int] = ...) -> None: ...
@@ -1826,15 +1217,6 @@ class ReleaseCallableResponse(_message.Message):
 
 class VariableDef(_message.Message):
     __slots__ = ("variable_name", "initial_value_name", "initializer_name", "snapshot_name", "save_slice_info_def", "is_resource", "trainable", "synchronization", "aggregation")
-    VARIABLE_NAME_FIELD_NUMBER: _ClassVar[int]
-    INITIAL_VALUE_NAME_FIELD_NUMBER: _ClassVar[int]
-    INITIALIZER_NAME_FIELD_NUMBER: _ClassVar[int]
-    SNAPSHOT_NAME_FIELD_NUMBER: _ClassVar[int]
-    SAVE_SLICE_INFO_DEF_FIELD_NUMBER: _ClassVar[int]
-    IS_RESOURCE_FIELD_NUMBER: _ClassVar[int]
-    TRAINABLE_FIELD_NUMBER: _ClassVar[int]
-    SYNCHRONIZATION_FIELD_NUMBER: _ClassVar[int]
-    AGGREGATION_FIELD_NUMBER: _ClassVar[int]
     variable_name: str
     initial_value_name: str
     initializer_name: str
@@ -1848,10 +1230,6 @@ class VariableDef(_message.Message):
 
 class SaveSliceInfoDef(_message.Message):
     __slots__ = ("full_name", "full_shape", "var_offset", "var_shape")
-    FULL_NAME_FIELD_NUMBER: _ClassVar[int]
-    FULL_SHAPE_FIELD_NUMBER: _ClassVar[int]
-    VAR_OFFSET_FIELD_NUMBER: _ClassVar[int]
-    VAR_SHAPE_FIELD_NUMBER: _ClassVar[int]
     full_name: str
     full_shape: _containers.RepeatedScalarFieldContainer[int]
     var_offset: _containers.RepeatedScalarFieldContainer[int]
@@ -1860,22 +1238,6 @@ class SaveSliceInfoDef(_message.Message):
 
 class StructuredValue(_message.Message):
     __slots__ = ("none_value", "float64_value", "int64_value", "string_value", "bool_value", "tensor_shape_value", "tensor_dtype_value", "tensor_spec_value", "type_spec_value", "bounded_tensor_spec_value", "list_value", "tuple_value", "dict_value", "named_tuple_value", "tensor_value", "numpy_value")
-    NONE_VALUE_FIELD_NUMBER: _ClassVar[int]
-    FLOAT64_VALUE_FIELD_NUMBER: _ClassVar[int]
-    INT64_VALUE_FIELD_NUMBER: _ClassVar[int]
-    STRING_VALUE_FIELD_NUMBER: _ClassVar[int]
-    BOOL_VALUE_FIELD_NUMBER: _ClassVar[int]
-    TENSOR_SHAPE_VALUE_FIELD_NUMBER: _ClassVar[int]
-    TENSOR_DTYPE_VALUE_FIELD_NUMBER: _ClassVar[int]
-    TENSOR_SPEC_VALUE_FIELD_NUMBER: _ClassVar[int]
-    TYPE_SPEC_VALUE_FIELD_NUMBER: _ClassVar[int]
-    BOUNDED_TENSOR_SPEC_VALUE_FIELD_NUMBER: _ClassVar[int]
-    LIST_VALUE_FIELD_NUMBER: _ClassVar[int]
-    TUPLE_VALUE_FIELD_NUMBER: _ClassVar[int]
-    DICT_VALUE_FIELD_NUMBER: _ClassVar[int]
-    NAMED_TUPLE_VALUE_FIELD_NUMBER: _ClassVar[int]
-    TENSOR_VALUE_FIELD_NUMBER: _ClassVar[int]
-    NUMPY_VALUE_FIELD_NUMBER: _ClassVar[int]
     none_value: NoneValue
     float64_value: float
     int64_value: int
@@ -1900,13 +1262,11 @@ class NoneValue(_message.Message):
 
 class ListValue(_message.Message):
     __slots__ = ("values",)
-    VALUES_FIELD_NUMBER: _ClassVar[int]
     values: _containers.RepeatedCompositeFieldContainer[StructuredValue]
     def __init__(self, values: _Optional[_Iterable[_Union[StructuredValue, _Mapping]]] = ...) -> None: ...
 
 class TupleValue(_message.Message):
     __slots__ = ("values",)
-    VALUES_FIELD_NUMBER: _ClassVar[int]
     values: _containers.RepeatedCompositeFieldContainer[StructuredValue]
     def __init__(self, values: _Optional[_Iterable[_Union[StructuredValue, _Mapping]]] = ...) -> None: ...
 
@@ -1914,36 +1274,26 @@ class DictValue(_message.Message):
     __slots__ = ("fields",)
     class FieldsEntry(_message.Message):
         __slots__ = ("key", "value")
-        KEY_FIELD_NUMBER: _ClassVar[int]
-        VALUE_FIELD_NUMBER: _ClassVar[int]
         key: str
         value: StructuredValue
         def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[StructuredValue, _Mapping]] = ...) -> None: ...
-    FIELDS_FIELD_NUMBER: _ClassVar[int]
     fields: _containers.MessageMap[str, StructuredValue]
     def __init__(self, fields: _Optional[_Mapping[str, StructuredValue]] = ...) -> None: ...
 
 class PairValue(_message.Message):
     __slots__ = ("key", "value")
-    KEY_FIELD_NUMBER: _ClassVar[int]
-    VALUE_FIELD_NUMBER: _ClassVar[int]
     key: str
     value: StructuredValue
     def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[StructuredValue, _Mapping]] = ...) -> None: ...
 
 class NamedTupleValue(_message.Message):
     __slots__ = ("name", "values")
-    NAME_FIELD_NUMBER: _ClassVar[int]
-    VALUES_FIELD_NUMBER: _ClassVar[int]
     name: str
     values: _containers.RepeatedCompositeFieldContainer[PairValue]
     def __init__(self, name: _Optional[str] = ..., values: _Optional[_Iterable[_Union[PairValue, _Mapping]]] = ...) -> None: ...
 
 class TensorSpecProto(_message.Message):
     __slots__ = ("name", "shape", "dtype")
-    NAME_FIELD_NUMBER: _ClassVar[int]
-    SHAPE_FIELD_NUMBER: _ClassVar[int]
-    DTYPE_FIELD_NUMBER: _ClassVar[int]
     name: str
     shape: TensorShapeProto
     dtype: int
@@ -1951,11 +1301,6 @@ class TensorSpecProto(_message.Message):
 
 class BoundedTensorSpecProto(_message.Message):
     __slots__ = ("name", "shape", "dtype", "minimum", "maximum")
-    NAME_FIELD_NUMBER: _ClassVar[int]
-    SHAPE_FIELD_NUMBER: _ClassVar[int]
-    DTYPE_FIELD_NUMBER: _ClassVar[int]
-    MINIMUM_FIELD_NUMBER: _ClassVar[int]
-    MAXIMUM_FIELD_NUMBER: _ClassVar[int]
     name: str
     shape: TensorShapeProto
     dtype: int
@@ -1993,10 +1338,6 @@ class TypeSpecProto(_message.Message):
     ROW_PARTITION_SPEC: TypeSpecProto.TypeSpecClass
     REGISTERED_TYPE_SPEC: TypeSpecProto.TypeSpecClass
     EXTENSION_TYPE_SPEC: TypeSpecProto.TypeSpecClass
-    TYPE_SPEC_CLASS_FIELD_NUMBER: _ClassVar[int]
-    TYPE_STATE_FIELD_NUMBER: _ClassVar[int]
-    TYPE_SPEC_CLASS_NAME_FIELD_NUMBER: _ClassVar[int]
-    NUM_FLAT_COMPONENTS_FIELD_NUMBER: _ClassVar[int]
     type_spec_class: int
     type_state: StructuredValue
     type_spec_class_name: str
@@ -2009,48 +1350,32 @@ class TrackableObjectGraph(_message.Message):
         __slots__ = ("children", "attributes", "slot_variables", "registered_saver", "has_checkpoint_values")
         class ObjectReference(_message.Message):
             __slots__ = ("node_id", "local_name")
-            NODE_ID_FIELD_NUMBER: _ClassVar[int]
-            LOCAL_NAME_FIELD_NUMBER: _ClassVar[int]
             node_id: int
             local_name: str
             def __init__(self, node_id: _Optional[int] = ..., local_name: _Optional[str] = ...) -> None: ...
         class SerializedTensor(_message.Message):
             __slots__ = ("name", "full_name", "checkpoint_key")
-            NAME_FIELD_NUMBER: _ClassVar[int]
-            FULL_NAME_FIELD_NUMBER: _ClassVar[int]
-            CHECKPOINT_KEY_FIELD_NUMBER: _ClassVar[int]
             name: str
             full_name: str
             checkpoint_key: str
             def __init__(self, name: _Optional[str] = ..., full_name: _Optional[str] = ..., checkpoint_key: _Optional[str] = ...) -> None: ...
         class SlotVariableReference(_message.Message):
             __slots__ = ("original_variable_node_id", "slot_name", "slot_variable_node_id")
-            ORIGINAL_VARIABLE_NODE_ID_FIELD_NUMBER: _ClassVar[int]
-            SLOT_NAME_FIELD_NUMBER: _ClassVar[int]
-            SLOT_VARIABLE_NODE_ID_FIELD_NUMBER: _ClassVar[int]
             original_variable_node_id: int
             slot_name: str
             slot_variable_node_id: int
             def __init__(self, original_variable_node_id: _Optional[int] = ..., slot_name: _Optional[str] = ..., slot_variable_node_id: _Optional[int] = ...) -> None: ...
-        CHILDREN_FIELD_NUMBER: _ClassVar[int]
-        ATTRIBUTES_FIELD_NUMBER: _ClassVar[int]
-        SLOT_VARIABLES_FIELD_NUMBER: _ClassVar[int]
-        REGISTERED_SAVER_FIELD_NUMBER: _ClassVar[int]
-        HAS_CHECKPOINT_VALUES_FIELD_NUMBER: _ClassVar[int]
         children: _containers.RepeatedCompositeFieldContainer[TrackableObjectGraph.TrackableObject.ObjectReference]
         attributes: _containers.RepeatedCompositeFieldContainer[TrackableObjectGraph.TrackableObject.SerializedTensor]
         slot_variables: _containers.RepeatedCompositeFieldContainer[TrackableObjectGraph.TrackableObject.SlotVariableReference]
         registered_saver: RegisteredSaver
         has_checkpoint_values: _wrappers_pb2.BoolValue
         def __init__(self, children: _Optional[_Iterable[_Union[TrackableObjectGraph.TrackableObject.ObjectReference, _Mapping]]] = ..., attributes: _Optional[_Iterable[_Union[TrackableObjectGraph.TrackableObject.SerializedTensor, _Mapping]]] = ..., slot_variables: _Optional[_Iterable[_Union[TrackableObjectGraph.TrackableObject.SlotVariableReference, _Mapping]]] = ..., registered_saver: _Optional[_Union[RegisteredSaver, _Mapping]] = ..., has_checkpoint_values: _Optional[_Union[_wrappers_pb2.BoolValue, _Mapping]] = ...) -> None: ...
-    NODES_FIELD_NUMBER: _ClassVar[int]
     nodes: _containers.RepeatedCompositeFieldContainer[TrackableObjectGraph.TrackableObject]
     def __init__(self, nodes: _Optional[_Iterable[_Union[TrackableObjectGraph.TrackableObject, _Mapping]]] = ...) -> None: ...
 
 class RegisteredSaver(_message.Message):
     __slots__ = ("name", "object_name")
-    NAME_FIELD_NUMBER: _ClassVar[int]
-    OBJECT_NAME_FIELD_NUMBER: _ClassVar[int]
     name: str
     object_name: str
     def __init__(self, name: _Optional[str] = ..., object_name: _Optional[str] = ...) -> None: ...
@@ -2059,13 +1384,9 @@ class SavedObjectGraph(_message.Message):
     __slots__ = ("nodes", "concrete_functions")
     class ConcreteFunctionsEntry(_message.Message):
         __slots__ = ("key", "value")
-        KEY_FIELD_NUMBER: _ClassVar[int]
-        VALUE_FIELD_NUMBER: _ClassVar[int]
         key: str
         value: SavedConcreteFunction
         def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[SavedConcreteFunction, _Mapping]] = ...) -> None: ...
-    NODES_FIELD_NUMBER: _ClassVar[int]
-    CONCRETE_FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
     nodes: _containers.RepeatedCompositeFieldContainer[SavedObject]
     concrete_functions: _containers.MessageMap[str, SavedConcreteFunction]
     def __init__(self, nodes: _Optional[_Iterable[_Union[SavedObject, _Mapping]]] = ..., concrete_functions: _Optional[_Mapping[str, SavedConcreteFunction]] = ...) -> None: ...
@@ -2074,26 +1395,9 @@ class SavedObject(_message.Message):
     __slots__ = ("children", "dependencies", "slot_variables", "user_object", "asset", "function", "variable", "bare_concrete_function", "constant", "resource", "captured_tensor", "saveable_objects", "registered_name", "serialized_user_proto", "registered_saver")
     class SaveableObjectsEntry(_message.Message):
         __slots__ = ("key", "value")
-        KEY_FIELD_NUMBER: _ClassVar[int]
-        VALUE_FIELD_NUMBER: _ClassVar[int]
         key: str
         value: SaveableObject
         def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[SaveableObject, _Mapping]] = ...) -> None: ...
-    CHILDREN_FIELD_NUMBER: _ClassVar[int]
-    DEPENDENCIES_FIELD_NUMBER: _ClassVar[int]
-    SLOT_VARIABLES_FIELD_NUMBER: _ClassVar[int]
-    USER_OBJECT_FIELD_NUMBER: _ClassVar[int]
-    ASSET_FIELD_NUMBER: _ClassVar[int]
-    FUNCTION_FIELD_NUMBER: _ClassVar[int]
-    VARIABLE_FIELD_NUMBER: _ClassVar[int]
-    BARE_CONCRETE_FUNCTION_FIELD_NUMBER: _ClassVar[int]
-    CONSTANT_FIELD_NUMBER: _ClassVar[int]
-    RESOURCE_FIELD_NUMBER: _ClassVar[int]
-    CAPTURED_TENSOR_FIELD_NUMBER: _ClassVar[int]
-    SAVEABLE_OBJECTS_FIELD_NUMBER: _ClassVar[int]
-    REGISTERED_NAME_FIELD_NUMBER: _ClassVar[int]
-    SERIALIZED_USER_PROTO_FIELD_NUMBER: _ClassVar[int]
-    REGISTERED_SAVER_FIELD_NUMBER: _ClassVar[int]
     children: _containers.RepeatedCompositeFieldContainer[TrackableObjectGraph.TrackableObject.ObjectReference]
     dependencies: _containers.RepeatedCompositeFieldContainer[TrackableObjectGraph.TrackableObject.ObjectReference]
     slot_variables: _containers.RepeatedCompositeFieldContainer[TrackableObjectGraph.TrackableObject.SlotVariableReference]
@@ -2113,9 +1417,6 @@ class SavedObject(_message.Message):
 
 class SavedUserObject(_message.Message):
     __slots__ = ("identifier", "version", "metadata")
-    IDENTIFIER_FIELD_NUMBER: _ClassVar[int]
-    VERSION_FIELD_NUMBER: _ClassVar[int]
-    METADATA_FIELD_NUMBER: _ClassVar[int]
     identifier: str
     version: VersionDef
     metadata: str
@@ -2123,31 +1424,23 @@ class SavedUserObject(_message.Message):
 
 class SavedAsset(_message.Message):
     __slots__ = ("asset_file_def_index",)
-    ASSET_FILE_DEF_INDEX_FIELD_NUMBER: _ClassVar[int]
     asset_file_def_index: int
     def __init__(self, asset_file_def_index: _Optional[int] = ...) -> None: ...
 
 class SavedFunction(_message.Message):
     __slots__ = ("concrete_functions", "function_spec")
-    CONCRETE_FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
-    FUNCTION_SPEC_FIELD_NUMBER: _ClassVar[int]
     concrete_functions: _containers.RepeatedScalarFieldContainer[str]
     function_spec: FunctionSpec
     def __init__(self, concrete_functions: _Optional[_Iterable[str]] = ..., function_spec: _Optional[_Union[FunctionSpec, _Mapping]] = ...) -> None: ...
 
 class CapturedTensor(_message.Message):
     __slots__ = ("name", "concrete_function")
-    NAME_FIELD_NUMBER: _ClassVar[int]
-    CONCRETE_FUNCTION_FIELD_NUMBER: _ClassVar[int]
     name: str
     concrete_function: str
     def __init__(self, name: _Optional[str] = ..., concrete_function: _Optional[str] = ...) -> None: ...
 
 class SavedConcreteFunction(_message.Message):
     __slots__ = ("bound_inputs", "canonicalized_input_signature", "output_signature")
-    BOUND_INPUTS_FIELD_NUMBER: _ClassVar[int]
-    CANONICALIZED_INPUT_SIGNATURE_FIELD_NUMBER: _ClassVar[int]
-    OUTPUT_SIGNATURE_FIELD_NUMBER: _ClassVar[int]
     bound_inputs: _containers.RepeatedScalarFieldContainer[int]
     canonicalized_input_signature: StructuredValue
     output_signature: StructuredValue
@@ -2155,10 +1448,6 @@ class SavedConcreteFunction(_message.Message):
 
 class SavedBareConcreteFunction(_message.Message):
     __slots__ = ("concrete_function_name", "argument_keywords", "allowed_positional_arguments", "function_spec")
-    CONCRETE_FUNCTION_NAME_FIELD_NUMBER: _ClassVar[int]
-    ARGUMENT_KEYWORDS_FIELD_NUMBER: _ClassVar[int]
-    ALLOWED_POSITIONAL_ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
-    FUNCTION_SPEC_FIELD_NUMBER: _ClassVar[int]
     concrete_function_name: str
     argument_keywords: _containers.RepeatedScalarFieldContainer[str]
     allowed_positional_arguments: int
@@ -2167,20 +1456,11 @@ class SavedBareConcreteFunction(_message.Message):
 
 class SavedConstant(_message.Message):
     __slots__ = ("operation",)
-    OPERATION_FIELD_NUMBER: _ClassVar[int]
     operation: str
     def __init__(self, operation: _Optional[str] = ...) -> None: ...
 
 class SavedVariable(_message.Message):
     __slots__ = ("dtype", "shape", "trainable", "synchronization", "aggregation", "name", "device", "experimental_distributed_variable_components")
-    DTYPE_FIELD_NUMBER: _ClassVar[int]
-    SHAPE_FIELD_NUMBER: _ClassVar[int]
-    TRAINABLE_FIELD_NUMBER: _ClassVar[int]
-    SYNCHRONIZATION_FIELD_NUMBER: _ClassVar[int]
-    AGGREGATION_FIELD_NUMBER: _ClassVar[int]
-    NAME_FIELD_NUMBER: _ClassVar[int]
-    DEVICE_FIELD_NUMBER: _ClassVar[int]
-    EXPERIMENTAL_DISTRIBUTED_VARIABLE_COMPONENTS_FIELD_NUMBER: _ClassVar[int]
     dtype: int
     shape: TensorShapeProto
     trainable: bool
@@ -2201,10 +1481,6 @@ class FunctionSpec(_message.Message):
     DEFAULT: FunctionSpec.JitCompile
     ON: FunctionSpec.JitCompile
     OFF: FunctionSpec.JitCompile
-    FULLARGSPEC_FIELD_NUMBER: _ClassVar[int]
-    IS_METHOD_FIELD_NUMBER: _ClassVar[int]
-    INPUT_SIGNATURE_FIELD_NUMBER: _ClassVar[int]
-    JIT_COMPILE_FIELD_NUMBER: _ClassVar[int]
     fullargspec: StructuredValue
     is_method: bool
     input_signature: StructuredValue
@@ -2213,14 +1489,11 @@ class FunctionSpec(_message.Message):
 
 class SavedResource(_message.Message):
     __slots__ = ("device",)
-    DEVICE_FIELD_NUMBER: _ClassVar[int]
     device: str
     def __init__(self, device: _Optional[str] = ...) -> None: ...
 
 class SaveableObject(_message.Message):
     __slots__ = ("save_function", "restore_function")
-    SAVE_FUNCTION_FIELD_NUMBER: _ClassVar[int]
-    RESTORE_FUNCTION_FIELD_NUMBER: _ClassVar[int]
     save_function: int
     restore_function: int
     def __init__(self, save_function: _Optional[int] = ..., restore_function: _Optional[int] = ...) -> None: ...
@@ -2235,13 +1508,6 @@ class SaverDef(_message.Message):
     LEGACY: SaverDef.CheckpointFormatVersion
     V1: SaverDef.CheckpointFormatVersion
     V2: SaverDef.CheckpointFormatVersion
-    FILENAME_TENSOR_NAME_FIELD_NUMBER: _ClassVar[int]
-    SAVE_TENSOR_NAME_FIELD_NUMBER: _ClassVar[int]
-    RESTORE_OP_NAME_FIELD_NUMBER: _ClassVar[int]
-    MAX_TO_KEEP_FIELD_NUMBER: _ClassVar[int]
-    SHARDED_FIELD_NUMBER: _ClassVar[int]
-    KEEP_CHECKPOINT_EVERY_N_HOURS_FIELD_NUMBER: _ClassVar[int]
-    VERSION_FIELD_NUMBER: _ClassVar[int]
     filename_tensor_name: str
     save_tensor_name: str
     restore_op_name: str
@@ -2257,19 +1523,9 @@ class MetaGraphDef(_message.Message):
         __slots__ = ("meta_graph_version", "stripped_op_list", "any_info", "tags", "tensorflow_version", "tensorflow_git_version", "stripped_default_attrs", "function_aliases")
         class FunctionAliasesEntry(_message.Message):
             __slots__ = ("key", "value")
-            KEY_FIELD_NUMBER: _ClassVar[int]
-            VALUE_FIELD_NUMBER: _ClassVar[int]
             key: str
             value: str
             def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
-        META_GRAPH_VERSION_FIELD_NUMBER: _ClassVar[int]
-        STRIPPED_OP_LIST_FIELD_NUMBER: _ClassVar[int]
-        ANY_INFO_FIELD_NUMBER: _ClassVar[int]
-        TAGS_FIELD_NUMBER: _ClassVar[int]
-        TENSORFLOW_VERSION_FIELD_NUMBER: _ClassVar[int]
-        TENSORFLOW_GIT_VERSION_FIELD_NUMBER: _ClassVar[int]
-        STRIPPED_DEFAULT_ATTRS_FIELD_NUMBER: _ClassVar[int]
-        FUNCTION_ALIASES_FIELD_NUMBER: _ClassVar[int]
         meta_graph_version: str
         stripped_op_list: OpList
         any_info: _any_pb2.Any
@@ -2281,25 +1537,14 @@ class MetaGraphDef(_message.Message):
         def __init__(self, meta_graph_version: _Optional[str] = ..., stripped_op_list: _Optional[_Union[OpList, _Mapping]] = ..., any_info: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., tags: _Optional[_Iterable[str]] = ..., tensorflow_version: _Optional[str] = ..., tensorflow_git_version: _Optional[str] = ..., stripped_default_attrs: _Optional[bool] = ..., function_aliases: _Optional[_Mapping[str, str]] = ...) -> None: ...
     class CollectionDefEntry(_message.Message):
         __slots__ = ("key", "value")
-        KEY_FIELD_NUMBER: _ClassVar[int]
-        VALUE_FIELD_NUMBER: _ClassVar[int]
         key: str
         value: CollectionDef
         def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[CollectionDef, _Mapping]] = ...) -> None: ...
     class SignatureDefEntry(_message.Message):
         __slots__ = ("key", "value")
-        KEY_FIELD_NUMBER: _ClassVar[int]
-        VALUE_FIELD_NUMBER: _ClassVar[int]
         key: str
         value: SignatureDef
         def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[SignatureDef, _Mapping]] = ...) -> None: ...
-    META_INFO_DEF_FIELD_NUMBER: _ClassVar[int]
-    GRAPH_DEF_FIELD_NUMBER: _ClassVar[int]
-    SAVER_DEF_FIELD_NUMBER: _ClassVar[int]
-    COLLECTION_DEF_FIELD_NUMBER: _ClassVar[int]
-    SIGNATURE_DEF_FIELD_NUMBER: _ClassVar[int]
-    ASSET_FILE_DEF_FIELD_NUMBER: _ClassVar[int]
-    OBJECT_GRAPH_DEF_FIELD_NUMBER: _ClassVar[int]
     meta_info_def: MetaGraphDef.MetaInfoDef
     graph_def: GraphDef
     saver_def: SaverDef
@@ -2313,34 +1558,24 @@ class CollectionDef(_message.Message):
     __slots__ = ("node_list", "bytes_list", "int64_list", "float_list", "any_list")
     class NodeList(_message.Message):
         __slots__ = ("value",)
-        VALUE_FIELD_NUMBER: _ClassVar[int]
         value: _containers.RepeatedScalarFieldContainer[str]
         def __init__(self, value: _Optional[_Iterable[str]] = ...) -> None: ...
     class BytesList(_message.Message):
         __slots__ = ("value",)
-        VALUE_FIELD_NUMBER: _ClassVar[int]
         value: _containers.RepeatedScalarFieldContainer[bytes]
         def __init__(self, value: _Optional[_Iterable[bytes]] = ...) -> None: ...
     class Int64List(_message.Message):
         __slots__ = ("value",)
-        VALUE_FIELD_NUMBER: _ClassVar[int]
         value: _containers.RepeatedScalarFieldContainer[int]
         def __init__(self, value: _Optional[_Iterable[int]] = ...) -> None: ...
     class FloatList(_message.Message):
         __slots__ = ("value",)
-        VALUE_FIELD_NUMBER: _ClassVar[int]
         value: _containers.RepeatedScalarFieldContainer[float]
         def __init__(self, value: _Optional[_Iterable[float]] = ...) -> None: ...
     class AnyList(_message.Message):
         __slots__ = ("value",)
-        VALUE_FIELD_NUMBER: _ClassVar[int]
         value: _containers.RepeatedCompositeFieldContainer[_any_pb2.Any]
         def __init__(self, value: _Optional[_Iterable[_Union[_any_pb2.Any, _Mapping]]] = ...) -> None: ...
-    NODE_LIST_FIELD_NUMBER: _ClassVar[int]
-    BYTES_LIST_FIELD_NUMBER: _ClassVar[int]
-    INT64_LIST_FIELD_NUMBER: _ClassVar[int]
-    FLOAT_LIST_FIELD_NUMBER: _ClassVar[int]
-    ANY_LIST_FIELD_NUMBER: _ClassVar[int]
     node_list: CollectionDef.NodeList
     bytes_list: CollectionDef.BytesList
     int64_list: CollectionDef.Int64List
@@ -2352,25 +1587,15 @@ class TensorInfo(_message.Message):
     __slots__ = ("name", "coo_sparse", "composite_tensor", "dtype", "tensor_shape")
     class CooSparse(_message.Message):
         __slots__ = ("values_tensor_name", "indices_tensor_name", "dense_shape_tensor_name")
-        VALUES_TENSOR_NAME_FIELD_NUMBER: _ClassVar[int]
-        INDICES_TENSOR_NAME_FIELD_NUMBER: _ClassVar[int]
-        DENSE_SHAPE_TENSOR_NAME_FIELD_NUMBER: _ClassVar[int]
         values_tensor_name: str
         indices_tensor_name: str
         dense_shape_tensor_name: str
         def __init__(self, values_tensor_name: _Optional[str] = ..., indices_tensor_name: _Optional[str] = ..., dense_shape_tensor_name: _Optional[str] = ...) -> None: ...
     class CompositeTensor(_message.Message):
         __slots__ = ("type_spec", "components")
-        TYPE_SPEC_FIELD_NUMBER: _ClassVar[int]
-        COMPONENTS_FIELD_NUMBER: _ClassVar[int]
         type_spec: TypeSpecProto
         components: _containers.RepeatedCompositeFieldContainer[TensorInfo]
         def __init__(self, type_spec: _Optional[_Union[TypeSpecProto, _Mapping]] = ..., components: _Optional[_Iterable[_Union[TensorInfo, _Mapping]]] = ...) -> None: ...
-    NAME_FIELD_NUMBER: _ClassVar[int]
-    COO_SPARSE_FIELD_NUMBER: _ClassVar[int]
-    COMPOSITE_TENSOR_FIELD_NUMBER: _ClassVar[int]
-    DTYPE_FIELD_NUMBER: _ClassVar[int]
-    TENSOR_SHAPE_FIELD_NUMBER: _ClassVar[int]
     name: str
     coo_sparse: TensorInfo.CooSparse
     composite_tensor: TensorInfo.CompositeTensor
@@ -2382,29 +1607,19 @@ class SignatureDef(_message.Message):
     __slots__ = ("inputs", "outputs", "method_name", "defaults")
     class InputsEntry(_message.Message):
         __slots__ = ("key", "value")
-        KEY_FIELD_NUMBER: _ClassVar[int]
-        VALUE_FIELD_NUMBER: _ClassVar[int]
         key: str
         value: TensorInfo
         def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[TensorInfo, _Mapping]] = ...) -> None: ...
     class OutputsEntry(_message.Message):
         __slots__ = ("key", "value")
-        KEY_FIELD_NUMBER: _ClassVar[int]
-        VALUE_FIELD_NUMBER: _ClassVar[int]
         key: str
         value: TensorInfo
         def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[TensorInfo, _Mapping]] = ...) -> None: ...
     class DefaultsEntry(_message.Message):
         __slots__ = ("key", "value")
-        KEY_FIELD_NUMBER: _ClassVar[int]
-        VALUE_FIELD_NUMBER: _ClassVar[int]
         key: str
         value: TensorProto
         def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[TensorProto, _Mapping]] = ...) -> None: ...
-    INPUTS_FIELD_NUMBER: _ClassVar[int]
-    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
-    METHOD_NAME_FIELD_NUMBER: _ClassVar[int]
-    DEFAULTS_FIELD_NUMBER: _ClassVar[int]
     inputs: _containers.MessageMap[str, TensorInfo]
     outputs: _containers.MessageMap[str, TensorInfo]
     method_name: str
@@ -2413,16 +1628,12 @@ class SignatureDef(_message.Message):
 
 class AssetFileDef(_message.Message):
     __slots__ = ("tensor_info", "filename")
-    TENSOR_INFO_FIELD_NUMBER: _ClassVar[int]
-    FILENAME_FIELD_NUMBER: _ClassVar[int]
     tensor_info: TensorInfo
     filename: str
     def __init__(self, tensor_info: _Optional[_Union[TensorInfo, _Mapping]] = ..., filename: _Optional[str] = ...) -> None: ...
 
 class SavedModel(_message.Message):
     __slots__ = ("saved_model_schema_version", "meta_graphs")
-    SAVED_MODEL_SCHEMA_VERSION_FIELD_NUMBER: _ClassVar[int]
-    META_GRAPHS_FIELD_NUMBER: _ClassVar[int]
     saved_model_schema_version: int
     meta_graphs: _containers.RepeatedCompositeFieldContainer[MetaGraphDef]
     def __init__(self, saved_model_schema_version: _Optional[int] = ..., meta_graphs: _Optional[_Iterable[_Union[MetaGraphDef, _Mapping]]] = ...) -> None: ...
@@ -2433,18 +1644,11 @@ class GetStatusRequest(_message.Message):
 
 class GetStatusResponse(_message.Message):
     __slots__ = ("device_attributes",)
-    DEVICE_ATTRIBUTES_FIELD_NUMBER: _ClassVar[int]
     device_attributes: _containers.RepeatedCompositeFieldContainer[DeviceAttributes]
     def __init__(self, device_attributes: _Optional[_Iterable[_Union[DeviceAttributes, _Mapping]]] = ...) -> None: ...
 
 class CreateWorkerSessionRequest(_message.Message):
     __slots__ = ("session_handle", "server_def", "isolate_session_state", "cluster_device_attributes", "master_task", "master_incarnation")
-    SESSION_HANDLE_FIELD_NUMBER: _ClassVar[int]
-    SERVER_DEF_FIELD_NUMBER: _ClassVar[int]
-    ISOLATE_SESSION_STATE_FIELD_NUMBER: _ClassVar[int]
-    CLUSTER_DEVICE_ATTRIBUTES_FIELD_NUMBER: _ClassVar[int]
-    MASTER_TASK_FIELD_NUMBER: _ClassVar[int]
-    MASTER_INCARNATION_FIELD_NUMBER: _ClassVar[int]
     session_handle: str
     server_def: ServerDef
     isolate_session_state: bool
@@ -2459,7 +1663,6 @@ class CreateWorkerSessionResponse(_message.Message):
 
 class DeleteWorkerSessionRequest(_message.Message):
     __slots__ = ("session_handle",)
-    SESSION_HANDLE_FIELD_NUMBER: _ClassVar[int]
     session_handle: str
     def __init__(self, session_handle: _Optional[str] = ...) -> None: ...
 
@@ -2469,14 +1672,6 @@ class DeleteWorkerSessionResponse(_message.Message):
 
 class RegisterGraphRequest(_message.Message):
     __slots__ = ("session_handle", "create_worker_session_called", "graph_def", "has_control_flow", "graph_options", "debug_options", "collective_graph_key", "config_proto")
-    SESSION_HANDLE_FIELD_NUMBER: _ClassVar[int]
-    CREATE_WORKER_SESSION_CALLED_FIELD_NUMBER: _ClassVar[int]
-    GRAPH_DEF_FIELD_NUMBER: _ClassVar[int]
-    HAS_CONTROL_FLOW_FIELD_NUMBER: _ClassVar[int]
-    GRAPH_OPTIONS_FIELD_NUMBER: _ClassVar[int]
-    DEBUG_OPTIONS_FIELD_NUMBER: _ClassVar[int]
-    COLLECTIVE_GRAPH_KEY_FIELD_NUMBER: _ClassVar[int]
-    CONFIG_PROTO_FIELD_NUMBER: _ClassVar[int]
     session_handle: str
     create_worker_session_called: bool
     graph_def: GraphDef
@@ -2489,15 +1684,11 @@ class RegisterGraphRequest(_message.Message):
 
 class RegisterGraphResponse(_message.Message):
     __slots__ = ("graph_handle",)
-    GRAPH_HANDLE_FIELD_NUMBER: _ClassVar[int]
     graph_handle: str
     def __init__(self, graph_handle: _Optional[str] = ...) -> None: ...
 
 class DeregisterGraphRequest(_message.Message):
     __slots__ = ("session_handle", "create_worker_session_called", "graph_handle")
-    SESSION_HANDLE_FIELD_NUMBER: _ClassVar[int]
-    CREATE_WORKER_SESSION_CALLED_FIELD_NUMBER: _ClassVar[int]
-    GRAPH_HANDLE_FIELD_NUMBER: _ClassVar[int]
     session_handle: str
     create_worker_session_called: bool
     graph_handle: str
@@ -2509,7 +1700,6 @@ class DeregisterGraphResponse(_message.Message):
 
 class CleanupAllRequest(_message.Message):
     __slots__ = ("container",)
-    CONTAINER_FIELD_NUMBER: _ClassVar[int]
     container: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, container: _Optional[_Iterable[str]] = ...) -> None: ...
 
@@ -2519,10 +1709,6 @@ class CleanupAllResponse(_message.Message):
 
 class ExecutorOpts(_message.Message):
     __slots__ = ("record_costs", "record_timeline", "record_partition_graphs", "report_tensor_allocations_upon_oom")
-    RECORD_COSTS_FIELD_NUMBER: _ClassVar[int]
-    RECORD_TIMELINE_FIELD_NUMBER: _ClassVar[int]
-    RECORD_PARTITION_GRAPHS_FIELD_NUMBER: _ClassVar[int]
-    REPORT_TENSOR_ALLOCATIONS_UPON_OOM_FIELD_NUMBER: _ClassVar[int]
     record_costs: bool
     record_timeline: bool
     record_partition_graphs: bool
@@ -2531,17 +1717,6 @@ class ExecutorOpts(_message.Message):
 
 class RunGraphRequest(_message.Message):
     __slots__ = ("session_handle", "create_worker_session_called", "graph_handle", "step_id", "exec_opts", "send", "recv_key", "is_partial", "is_last_partial_run", "store_errors_in_response_body", "request_id")
-    SESSION_HANDLE_FIELD_NUMBER: _ClassVar[int]
-    CREATE_WORKER_SESSION_CALLED_FIELD_NUMBER: _ClassVar[int]
-    GRAPH_HANDLE_FIELD_NUMBER: _ClassVar[int]
-    STEP_ID_FIELD_NUMBER: _ClassVar[int]
-    EXEC_OPTS_FIELD_NUMBER: _ClassVar[int]
-    SEND_FIELD_NUMBER: _ClassVar[int]
-    RECV_KEY_FIELD_NUMBER: _ClassVar[int]
-    IS_PARTIAL_FIELD_NUMBER: _ClassVar[int]
-    IS_LAST_PARTIAL_RUN_FIELD_NUMBER: _ClassVar[int]
-    STORE_ERRORS_IN_RESPONSE_BODY_FIELD_NUMBER: _ClassVar[int]
-    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     session_handle: str
     create_worker_session_called: bool
     graph_handle: str
@@ -2557,12 +1732,6 @@ class RunGraphRequest(_message.Message):
 
 class RunGraphResponse(_message.Message):
     __slots__ = ("recv", "step_stats", "cost_graph", "partition_graph", "status_code", "status_error_message")
-    RECV_FIELD_NUMBER: _ClassVar[int]
-    STEP_STATS_FIELD_NUMBER: _ClassVar[int]
-    COST_GRAPH_FIELD_NUMBER: _ClassVar[int]
-    PARTITION_GRAPH_FIELD_NUMBER: _ClassVar[int]
-    STATUS_CODE_FIELD_NUMBER: _ClassVar[int]
-    STATUS_ERROR_MESSAGE_FIELD_NUMBER: _ClassVar[int]
     recv: _containers.RepeatedCompositeFieldContainer[NamedTensorProto]
     step_stats: StepStats
     cost_graph: CostGraphDef
@@ -2573,7 +1742,6 @@ class RunGraphResponse(_message.Message):
 
 class CleanupGraphRequest(_message.Message):
     __slots__ = ("step_id",)
-    STEP_ID_FIELD_NUMBER: _ClassVar[int]
     step_id: int
     def __init__(self, step_id: _Optional[int] = ...) -> None: ...
 
@@ -2583,13 +1751,6 @@ class CleanupGraphResponse(_message.Message):
 
 class RecvTensorRequest(_message.Message):
     __slots__ = ("step_id", "rendezvous_key", "dma_ok", "client_locality", "server_locality", "transport_options", "request_id")
-    STEP_ID_FIELD_NUMBER: _ClassVar[int]
-    RENDEZVOUS_KEY_FIELD_NUMBER: _ClassVar[int]
-    DMA_OK_FIELD_NUMBER: _ClassVar[int]
-    CLIENT_LOCALITY_FIELD_NUMBER: _ClassVar[int]
-    SERVER_LOCALITY_FIELD_NUMBER: _ClassVar[int]
-    TRANSPORT_OPTIONS_FIELD_NUMBER: _ClassVar[int]
-    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     step_id: int
     rendezvous_key: str
     dma_ok: bool
@@ -2601,11 +1762,6 @@ class RecvTensorRequest(_message.Message):
 
 class RecvTensorResponse(_message.Message):
     __slots__ = ("tensor", "is_dead", "send_start_micros", "transport_options", "require_ack")
-    TENSOR_FIELD_NUMBER: _ClassVar[int]
-    IS_DEAD_FIELD_NUMBER: _ClassVar[int]
-    SEND_START_MICROS_FIELD_NUMBER: _ClassVar[int]
-    TRANSPORT_OPTIONS_FIELD_NUMBER: _ClassVar[int]
-    REQUIRE_ACK_FIELD_NUMBER: _ClassVar[int]
     tensor: TensorProto
     is_dead: bool
     send_start_micros: int
@@ -2615,7 +1771,6 @@ class RecvTensorResponse(_message.Message):
 
 class MarkRecvFinishedRequest(_message.Message):
     __slots__ = ("request_id",)
-    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     request_id: int
     def __init__(self, request_id: _Optional[int] = ...) -> None: ...
 
@@ -2625,10 +1780,6 @@ class MarkRecvFinishedResponse(_message.Message):
 
 class LoggingRequest(_message.Message):
     __slots__ = ("enable_rpc_logging", "disable_rpc_logging", "clear", "fetch_step_id")
-    ENABLE_RPC_LOGGING_FIELD_NUMBER: _ClassVar[int]
-    DISABLE_RPC_LOGGING_FIELD_NUMBER: _ClassVar[int]
-    CLEAR_FIELD_NUMBER: _ClassVar[int]
-    FETCH_STEP_ID_FIELD_NUMBER: _ClassVar[int]
     enable_rpc_logging: bool
     disable_rpc_logging: bool
     clear: bool
@@ -2637,26 +1788,17 @@ class LoggingRequest(_message.Message):
 
 class LabeledStepStats(_message.Message):
     __slots__ = ("step_id", "step_stats")
-    STEP_ID_FIELD_NUMBER: _ClassVar[int]
-    STEP_STATS_FIELD_NUMBER: _ClassVar[int]
     step_id: int
     step_stats: StepStats
     def __init__(self, step_id: _Optional[int] = ..., step_stats: _Optional[_Union[StepStats, _Mapping]] = ...) -> None: ...
 
 class LoggingResponse(_message.Message):
     __slots__ = ("step",)
-    STEP_FIELD_NUMBER: _ClassVar[int]
     step: _containers.RepeatedCompositeFieldContainer[LabeledStepStats]
     def __init__(self, step: _Optional[_Iterable[_Union[LabeledStepStats, _Mapping]]] = ...) -> None: ...
 
 class TraceOpts(_message.Message):
     __slots__ = ("duration", "use_step_profiler", "use_kernel_profiler", "use_extended_profiler", "use_gpu_profiler", "use_sample_profiler")
-    DURATION_FIELD_NUMBER: _ClassVar[int]
-    USE_STEP_PROFILER_FIELD_NUMBER: _ClassVar[int]
-    USE_KERNEL_PROFILER_FIELD_NUMBER: _ClassVar[int]
-    USE_EXTENDED_PROFILER_FIELD_NUMBER: _ClassVar[int]
-    USE_GPU_PROFILER_FIELD_NUMBER: _ClassVar[int]
-    USE_SAMPLE_PROFILER_FIELD_NUMBER: _ClassVar[int]
     duration: float
     use_step_profiler: bool
     use_kernel_profiler: bool
@@ -2667,7 +1809,6 @@ class TraceOpts(_message.Message):
 
 class TracingRequest(_message.Message):
     __slots__ = ("options",)
-    OPTIONS_FIELD_NUMBER: _ClassVar[int]
     options: TraceOpts
     def __init__(self, options: _Optional[_Union[TraceOpts, _Mapping]] = ...) -> None: ...
 
@@ -2677,17 +1818,6 @@ class TracingResponse(_message.Message):
 
 class RecvBufRequest(_message.Message):
     __slots__ = ("step_id", "buf_rendezvous_key", "num_bytes", "buf_ptr", "client_locality", "server_locality", "transport_options", "src_device", "dst_device", "request_id", "src_incarnation")
-    STEP_ID_FIELD_NUMBER: _ClassVar[int]
-    BUF_RENDEZVOUS_KEY_FIELD_NUMBER: _ClassVar[int]
-    NUM_BYTES_FIELD_NUMBER: _ClassVar[int]
-    BUF_PTR_FIELD_NUMBER: _ClassVar[int]
-    CLIENT_LOCALITY_FIELD_NUMBER: _ClassVar[int]
-    SERVER_LOCALITY_FIELD_NUMBER: _ClassVar[int]
-    TRANSPORT_OPTIONS_FIELD_NUMBER: _ClassVar[int]
-    SRC_DEVICE_FIELD_NUMBER: _ClassVar[int]
-    DST_DEVICE_FIELD_NUMBER: _ClassVar[int]
-    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
-    SRC_INCARNATION_FIELD_NUMBER: _ClassVar[int]
     step_id: int
     buf_rendezvous_key: str
     num_bytes: int
@@ -2703,12 +1833,6 @@ class RecvBufRequest(_message.Message):
 
 class RecvBufResponse(_message.Message):
     __slots__ = ("buf_ptr", "num_bytes", "is_dead", "transport_options", "send_start_micros", "require_ack")
-    BUF_PTR_FIELD_NUMBER: _ClassVar[int]
-    NUM_BYTES_FIELD_NUMBER: _ClassVar[int]
-    IS_DEAD_FIELD_NUMBER: _ClassVar[int]
-    TRANSPORT_OPTIONS_FIELD_NUMBER: _ClassVar[int]
-    SEND_START_MICROS_FIELD_NUMBER: _ClassVar[int]
-    REQUIRE_ACK_FIELD_NUMBER: _ClassVar[int]
     buf_ptr: int
     num_bytes: int
     is_dead: bool
@@ -2719,11 +1843,6 @@ class RecvBufResponse(_message.Message):
 
 class CompleteGroupRequest(_message.Message):
     __slots__ = ("group_key", "group_size", "device_type", "collective_type", "device_attributes")
-    GROUP_KEY_FIELD_NUMBER: _ClassVar[int]
-    GROUP_SIZE_FIELD_NUMBER: _ClassVar[int]
-    DEVICE_TYPE_FIELD_NUMBER: _ClassVar[int]
-    COLLECTIVE_TYPE_FIELD_NUMBER: _ClassVar[int]
-    DEVICE_ATTRIBUTES_FIELD_NUMBER: _ClassVar[int]
     group_key: int
     group_size: int
     device_type: str
@@ -2733,12 +1852,6 @@ class CompleteGroupRequest(_message.Message):
 
 class CompleteGroupResponse(_message.Message):
     __slots__ = ("group_key", "group_size", "device_type", "num_tasks", "communicator_key", "device_attributes")
-    GROUP_KEY_FIELD_NUMBER: _ClassVar[int]
-    GROUP_SIZE_FIELD_NUMBER: _ClassVar[int]
-    DEVICE_TYPE_FIELD_NUMBER: _ClassVar[int]
-    NUM_TASKS_FIELD_NUMBER: _ClassVar[int]
-    COMMUNICATOR_KEY_FIELD_NUMBER: _ClassVar[int]
-    DEVICE_ATTRIBUTES_FIELD_NUMBER: _ClassVar[int]
     group_key: int
     group_size: int
     device_type: str
@@ -2749,18 +1862,6 @@ class CompleteGroupResponse(_message.Message):
 
 class CompleteInstanceRequest(_message.Message):
     __slots__ = ("name", "type", "data_type", "shape", "group_key", "group_size", "instance_key", "device_type", "subdiv_offset", "device", "is_source", "step_id")
-    NAME_FIELD_NUMBER: _ClassVar[int]
-    TYPE_FIELD_NUMBER: _ClassVar[int]
-    DATA_TYPE_FIELD_NUMBER: _ClassVar[int]
-    SHAPE_FIELD_NUMBER: _ClassVar[int]
-    GROUP_KEY_FIELD_NUMBER: _ClassVar[int]
-    GROUP_SIZE_FIELD_NUMBER: _ClassVar[int]
-    INSTANCE_KEY_FIELD_NUMBER: _ClassVar[int]
-    DEVICE_TYPE_FIELD_NUMBER: _ClassVar[int]
-    SUBDIV_OFFSET_FIELD_NUMBER: _ClassVar[int]
-    DEVICE_FIELD_NUMBER: _ClassVar[int]
-    IS_SOURCE_FIELD_NUMBER: _ClassVar[int]
-    STEP_ID_FIELD_NUMBER: _ClassVar[int]
     name: str
     type: int
     data_type: int
@@ -2777,34 +1878,27 @@ class CompleteInstanceRequest(_message.Message):
 
 class CompleteInstanceResponse(_message.Message):
     __slots__ = ("instance_key", "source_rank")
-    INSTANCE_KEY_FIELD_NUMBER: _ClassVar[int]
-    SOURCE_RANK_FIELD_NUMBER: _ClassVar[int]
     instance_key: int
     source_rank: int
     def __init__(self, instance_key: _Optional[int] = ..., source_rank: _Optional[int] = ...) -> None: ...
 
 class GetStepSequenceRequest(_message.Message):
     __slots__ = ("graph_key",)
-    GRAPH_KEY_FIELD_NUMBER: _ClassVar[int]
     graph_key: _containers.RepeatedScalarFieldContainer[int]
     def __init__(self, graph_key: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class StepSequence(_message.Message):
     __slots__ = ("graph_key", "next_step_id")
-    GRAPH_KEY_FIELD_NUMBER: _ClassVar[int]
-    NEXT_STEP_ID_FIELD_NUMBER: _ClassVar[int]
     graph_key: int
     next_step_id: int
     def __init__(self, graph_key: _Optional[int] = ..., next_step_id: _Optional[int] = ...) -> None: ...
 
 class GetStepSequenceResponse(_message.Message):
     __slots__ = ("step_sequence",)
-    STEP_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     step_sequence: _containers.RepeatedCompositeFieldContainer[StepSequence]
     def __init__(self, step_sequence: _Optional[_Iterable[_Union[StepSequence, _Mapping]]] = ...) -> None: ...
 
 class RecvBufRespExtra(_message.Message):
     __slots__ = ("tensor_content",)
-    TENSOR_CONTENT_FIELD_NUMBER: _ClassVar[int]
     tensor_content: _containers.RepeatedScalarFieldContainer[bytes]
     def __init__(self, tensor_content: _Optional[_Iterable[bytes]] = ...) -> None: ...
