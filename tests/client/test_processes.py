@@ -181,3 +181,11 @@ async def test_a_second_event_loop_is_refused_and_harms_nothing(address, tmp_pat
         await bench.open_gate(2)
         assert await step.recv("checked") == 2
         assert await graph.run({"x": 1}) == {"y": 1}
+
+
+async def test_a_cluster_belongs_where_one_of_its_workers_was_first_used(address):
+    cluster = tfclient.Cluster({"worker": [address]})
+    graph = await echo(await cluster["worker", 0].session())
+    await asyncio.to_thread(asyncio.run, cluster.aclose())
+    assert await graph.run({"x": 1}) == {"y": 1}
+    await cluster.aclose()

@@ -68,7 +68,9 @@ class Cluster(Resource):
             worker = Worker(
                 address, retry=retry, tls=context, metadata=metadata, on_attempt=on_attempt
             )
-            worker._endpoint.channel.task = str(task)  # Errors name it before it has answered.
+            channel = worker._endpoint.channel
+            channel.task = str(task)  # Errors name it before it has answered.
+            worker._home = channel.home = self._home
             self._add_child(worker)
             self._members[task] = Member(worker, task)
 

@@ -189,7 +189,7 @@ class Submission:
             except errors.Aborted as error:
                 if is_duplicate(error):
                     return State.DETACHED
-                raise
+                raise  # An error leaves it CUT, since the first call's step may still run.
 
     async def _send(self) -> State:
         """Make the step's call once. If the caller gives up meanwhile, `_cancel` gets the call."""
