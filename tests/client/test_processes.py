@@ -119,6 +119,26 @@ asyncio.run(asyncio.wait_for(worker.aclose(), 1))
 """
 
 
+FORK_IN_A_COROUTINE = """
+import asyncio, os, sys, tfclient
+
+async def main():
+    async with tfclient.connect(sys.argv[1]) as worker:
+        if not (pid := os.fork()):
+            try:
+                await worker.devices()
+            except tfclient.Error as error:
+                await worker.aclose()
+                print(error, flush=True)
+            finally:
+                os._exit(0)
+        os.waitpid(pid, 0)
+        assert await worker.devices()
+
+asyncio.run(main())
+"""
+
+
 def python(source, *arguments):
     command = [sys.executable, "-c", source, *map(str, arguments)]
     run = subprocess.run(command, capture_output=True, text=True, timeout=60)
@@ -135,6 +155,10 @@ async def test_first_use_is_safe_from_many_threads(worker, tmp_path, cancel_afte
 @pytest.mark.parametrize("loop_in_child", ["new", "inherited"])
 def test_a_forked_child_is_refused_and_harms_no_parent(address, loop_in_child):
     assert python(FORKS, address, loop_in_child) == "0 0"
+
+
+def test_a_child_that_goes_on_in_its_parents_coroutine_is_refused(address):
+    assert "forked from" in python(FORK_IN_A_COROUTINE, address)
 
 
 def test_a_second_asyncio_run_is_refused(address):

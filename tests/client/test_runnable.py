@@ -31,10 +31,12 @@ def source():
     shape = g.op("Shape", x)
     draw_in_function(g, shape, "inside")
     g.op("RandomUniform", shape, dtype="float64", seed=1, seed2=2, name="outside")
+    g.op("RandomUniform", shape, dtype="float64", seed=1, seed2=2, name="last", after="count")
     return g
 
 
-DTYPES = {"count": "int64", "peek": "int64", "inside": "float64", "outside": "float64"}
+DTYPES = {"count": "int64", "peek": "int64"}
+DTYPES |= dict.fromkeys(["inside", "outside", "last"], "float64")
 DTYPES |= dict.fromkeys(["ready", "opened", "waiting"], "int32")
 HELPERS = {"init": ([], ["ready"]), "look": ([], ["peek", "waiting"]), "open": (["x"], ["opened"])}
 
@@ -253,6 +255,26 @@ async def test_the_first_form_of_call_draws_tensorflows_own_numbers(load, form):
     assert later["inside"] not in [out["inside"] for out in firsts]
 
 
+async def test_a_seeded_op_after_a_side_effect_keeps_the_same_rules(load, form, kind):
+    runnable = (await load("last", "outside")).runnable
+    drawn = [await call(runnable, form, {"x": 0}) for _ in range(2)]
+    assert [out["last"] for out in drawn] == [out["outside"] for out in drawn]
+    drawn += [await call(runnable, other, {"x": 0}) for other in forms_of(kind)]
+    assert len({float(out["last"]) for out in drawn}) == len(drawn)
+
+
+async def test_an_outage_after_a_side_effect_never_invites_another_try(load, form, proxy, cluster):
+    subject = await load("checked")
+    cluster["worker", 0]._endpoint.retry = tfclient.RetryPolicy(patience=0.2, durable_patience=0.2)
+    calling = asyncio.create_task(call(subject.runnable, form, {"x": 1}))
+    await eventually(subject.runs)
+    proxy.refuse()
+    proxy.cut()
+    with pytest.raises(errors.OutcomeUnknown):
+        await calling
+    proxy.heal()
+
+
 async def test_a_large_list_neither_holds_the_loop_nor_outlasts_its_timeout(load, form):
     subject, rows, turns = await load("count", "y"), [[0.5] * 3000] * 10_000, []
 
@@ -285,6 +307,16 @@ async def test_closing_lets_calls_under_way_finish(load, form, proxy):
         await subject.runnable.run({"x": 1})
     assert [out["y"] for out in await asyncio.gather(*calls)] == [0, 1, 2]
     await closing
+
+
+@pytest.mark.parametrize("kind", ["model"])
+async def test_closing_a_signature_does_not_disturb_its_model(load, form, proxy):
+    subject = await load("count", "y")
+    await call(subject.runnable, form, {"x": 1})
+    calling = asyncio.create_task(call(subject.runnable, form, {"x": np.ones(9 << 20, "float32")}))
+    await asyncio.sleep(0.005)
+    await subject.helpers["serving_default"].aclose()
+    assert (await calling)["count"] == 2
 
 
 async def test_closing_cancels_started_steps(load):

@@ -44,4 +44,4 @@ def test_a_queue_whose_state_a_copy_could_not_share_is_refused():
     g.op("QueueSizeV2", queue, name="size")
     step, log = prune(g.graph_def, fetches="size"), LogName()
     with pytest.raises(errors.Unimplemented, match=r"'queue'.*shared_name"):
-        copy_beside(step, instrument(step, log).subgraph, log)
+        copy_beside(step, instrument(step, log).subgraph, 1, 0)

@@ -1,6 +1,7 @@
 """Calls that wait for a stream, at a server that allows only one."""
 
 import asyncio
+import contextlib
 
 import pytest
 from support.rogue_server import answering, prefixed, rogue_server
@@ -32,3 +33,20 @@ async def test_a_free_stream_is_passed_on_when_its_taker_is_cancelled(turns):
             assert (await asyncio.wait_for(third, 2)).device_attributes == []
         finally:
             await worker.aclose()
+
+
+async def test_calls_get_streams_in_the_order_in_which_they_were_made():
+    """Otherwise receives could take every stream, ahead of the steps that they wait for."""
+    answered = []
+
+    async def ask_twice(worker, number):
+        for turn in range(2):
+            await worker.stub.get_status(GetStatusRequest())
+            answered.append((turn, number))
+
+    async with (
+        rogue_server(answering(prefixed(b"")), max_streams=1) as port,
+        contextlib.aclosing(tfclient.connect(f"127.0.0.1:{port}")) as worker,
+    ):
+        await asyncio.gather(*(ask_twice(worker, number) for number in range(5)))
+    assert answered == sorted(answered)

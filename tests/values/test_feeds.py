@@ -1,4 +1,5 @@
 import asyncio
+import collections
 import math
 from decimal import Decimal
 
@@ -212,6 +213,25 @@ def test_converting_in_pieces_gives_what_converting_at_once_does(value, dtype):
             in_pieces()
     else:
         np.testing.assert_array_equal(in_pieces(), whole, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("value", "dtype"),
+    [
+        (["é" * 50_000] * 1000, "string"),
+        (np.array(["é" * 50_000] * 1000, object), "string"),
+        ([[]] * 100_000, "float32"),
+        (collections.deque([0.5] * 100_000), "float32"),
+        ([collections.deque([0.5] * 20_000)] * 5, "float32"),
+    ],
+    ids=["long strings", "an array of them", "empty rows", "a deque", "deques"],
+)
+async def test_any_value_that_is_slow_to_read_is_converted_in_pieces(value, dtype):
+    converting = asyncio.create_task(coerce_in_pieces(value, as_datatype(dtype), None, "x"))
+    for _ in range(4):
+        await asyncio.sleep(0)
+        assert not converting.done()
+    np.testing.assert_array_equal(await converting, feed(value, dtype), strict=True)
 
 
 async def test_a_list_too_large_for_a_message_is_refused_before_it_is_read():

@@ -69,14 +69,11 @@ def _in_order(feeds: Feeds, specs: Sequence[TensorSpec]) -> list[Any]:
 
 def _work(value: object, spec: TensorSpec) -> int:
     """How many elements must be read to send a value. An array of numbers mostly needs none."""
-    if not isinstance(value, np.ndarray):
+    if not isinstance(value, np.ndarray) or value.dtype.kind in "OSUT":
         return count_items(value)
-    if value.dtype.kind not in "OSUT" and (
-        value.nbytes <= _THREADED_BYTES
-        or (value.flags.c_contiguous and value.dtype == spec.numpy_dtype)
-    ):
+    if value.nbytes <= _THREADED_BYTES:
         return 0
-    return value.size
+    return 0 if value.flags.c_contiguous and value.dtype == spec.numpy_dtype else value.size
 
 
 def _encode(array: Any, spec: TensorSpec) -> TensorProto:

@@ -28,6 +28,7 @@ class Form(NamedTuple):
 
     delivery: Delivery = Delivery.REPLY
     adds_cost_model: bool = False
+    random_sequence: int = 0
 
 
 class Backend(ABC):
@@ -50,6 +51,10 @@ class Backend(ABC):
     @abstractmethod
     async def devices(self) -> list[DeviceAttributes]:
         """Every device that a step may use."""
+
+    def replays_seeds(self, subgraph: Subgraph) -> bool:
+        """Whether a second copy would draw the same random numbers again."""
+        return has_seeded_op(subgraph.graph_def.library.function)
 
 
 class Plan:
@@ -75,23 +80,23 @@ class Plan:
         self.checker = Checker(self, backend.background)
         self._backend = backend
         self._original = original or subgraph
-        self._is_seeded = has_seeded_op(subgraph.graph_def.library.function)
+        self._is_seeded = backend.replays_seeds(self._original)
         self._sequences = sequences or itertools.count()
         self._sequence_of: dict[Form, int] = {}
         self._submitters: Shared[Submitter] = Shared()
 
     async def prepare(self) -> None:
         """Install the plain form now, so that a graph which cannot run fails early."""
-        await self._submitters.get((Form(), 0), self._install, Form(), 0)
+        await self._submitters.get(Form(), self._install, Form())
 
     async def submitter(self, options: StepOptions, *, streamed: bool = False) -> Submitter:
-        form, sequence = self._backend.form(self.subgraph, options, streamed=streamed), 0
+        form = self._backend.form(self.subgraph, options, streamed=streamed)
         if self._is_seeded:
             # The first form to be used keeps the user's seeds, and so draws what TensorFlow would.
             if form not in self._sequence_of:
                 self._sequence_of[form] = next(self._sequences)
-            sequence = self._sequence_of[form]
-        return await self._submitters.get((form, sequence), self._install, form, sequence)
+            form = form._replace(random_sequence=self._sequence_of[form])
+        return await self._submitters.get(form, self._install, form)
 
     async def execution(
         self, feeds: Feeds, options: StepOptions, *, streamed: bool = False
@@ -115,8 +120,8 @@ class Plan:
         submitters = await self._submitters.take_all()
         await all_of(self.checker.aclose(), *(each.aclose() for each in submitters))
 
-    async def _install(self, form: Form, sequence: int) -> Submitter:
+    async def _install(self, form: Form) -> Submitter:
         subgraph = self.subgraph
-        if sequence:
-            subgraph = await asyncio.to_thread(reseeded, subgraph, sequence)
+        if form.random_sequence:
+            subgraph = await asyncio.to_thread(reseeded, subgraph, form.random_sequence)
         return await self._backend.install(subgraph, form, self._original)

@@ -26,7 +26,7 @@ from tfclient.proto import ExecutorOpts
 
 
 class RunOptions(TypedDict, total=False):
-    """The keywords of `Runnable.run` and `Runnable.start`, for code that passes them on."""
+    """The keywords of `Runnable.run` and `Runnable.start`, which `Program` passes on."""
 
     timeout: float | None
     durable: bool

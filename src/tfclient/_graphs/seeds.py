@@ -20,12 +20,12 @@ _LARGEST_SEED = (1 << 63) - 1
 
 
 def has_seeded_op(functions: Iterable[schema.FunctionDef]) -> bool:
-    return any(_seed_attr(node) for function in functions for node in function.node_def)
+    return any(seed_attr(node) for function in functions for node in function.node_def)
 
 
 def shift_seed(node: schema.NodeDef, sequence: int) -> None:
     """Move a seeded op to another sequence, which is the same each time that it is asked for."""
-    if key := _seed_attr(node):
+    if key := seed_attr(node):
         node.attr[key].i = (node.attr[key].i + sequence * _STRIDE) % _LARGEST_SEED + 1
 
 
@@ -50,6 +50,6 @@ def reseeded(subgraph: Subgraph, sequence: int) -> Subgraph:
     return dataclasses.replace(subgraph, graph_def=graph_def)
 
 
-def _seed_attr(node: schema.NodeDef) -> str | None:
+def seed_attr(node: schema.NodeDef) -> str | None:
     """The attr to shift. An op whose seeds are both zero takes random ones, and needs none."""
     return next((key for key in ("seed2", "seed") if key in node.attr and node.attr[key].i), None)

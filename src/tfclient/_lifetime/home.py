@@ -13,16 +13,15 @@ class Home:
     _process = 0
 
     def check(self) -> None:
-        loop = asyncio.get_running_loop()
-        if loop is self._loop and os.getpid() == self._process:
-            return
-        if self._loop is None:
-            self._loop, self._process = loop, os.getpid()
-        elif os.getpid() != self._process:
+        if self._loop is not None and os.getpid() != self._process:
             raise FailedPrecondition(
                 "the connection belongs to the process that this one was forked from; "
                 "connect after the fork, in each process"
             )
+        if (loop := asyncio.get_running_loop()) is self._loop:
+            return
+        if self._loop is None:
+            self._loop, self._process = loop, os.getpid()
         elif self._loop.is_closed():
             raise FailedPrecondition(
                 "the connection belongs to an event loop that has ended; "

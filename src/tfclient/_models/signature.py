@@ -40,6 +40,7 @@ class Signature(Runnable):
         self._tensors = {key: split_tensor_name(each.source) for key, each in spec.inputs.items()}
         self._has_aliases = len(set(self._tensors.values())) < len(self._tensors)
         # Leaving an input out changes what must run, so each set of inputs has its own plan.
+        # The model runs them too, so they last as long as its session.
         self._plans: Shared[Plan] = Shared()
         self._sequences = itertools.count()
 
@@ -64,10 +65,6 @@ class Signature(Runnable):
     def _check_open(self) -> None:
         self._model._check_open()
         super()._check_open()
-
-    async def _release(self) -> None:
-        for plan in await self._plans.take_all():
-            await plan.aclose()
 
     async def _completed(self, feeds: Feeds) -> Feeds:
         """Return the feeds with one value for each tensor, and the signature's defaults added."""

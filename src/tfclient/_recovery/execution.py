@@ -60,7 +60,7 @@ class Execution:
                 return await self.read(RESULT_SLOT, bundle, fetches, self.submission.reply)
             except ConnectionFailed as failure:
                 failure.message = f"it ran, but its outputs did not arrive: {failure.message}"
-                raise self._lost_contact(failure) from None
+                raise self.lost_contact(failure) from None
         finally:
             self.release()
 
@@ -83,7 +83,7 @@ class Execution:
                 try:
                     await self.submission.run()
                 except ConnectionFailed as failure:
-                    raise (self._lost_contact(failure) if failure.sent else failure) from None
+                    raise (self.lost_contact(failure) if failure.sent else failure) from None
                 if self.submission.state is State.SUCCEEDED:
                     return
                 if not self._may_rerun(has_given_outputs()):
@@ -108,6 +108,12 @@ class Execution:
         if contents.large:
             await retrying(self.retry, table.read_large, key, bundle, contents.large, values)
         return name_outputs(fetches, values, contents)
+
+    def lost_contact(self, failure: ConnectionFailed) -> Error:
+        """`ConnectionFailed` invites another try, so a step with side effects must not raise it."""
+        if self.submitter.subgraph.effects is not Effects.WRITES:
+            return failure
+        return self._unknown(failure.message, failure.attempts)
 
     def release(self) -> None:
         """Free the step in the background."""
@@ -146,12 +152,6 @@ class Execution:
         effects = self.submitter.subgraph.effects
         harmless = effects is Effects.NONE or (effects is Effects.READS and not has_given_outputs)
         return harmless and self.retry.patience > 0
-
-    def _lost_contact(self, failure: ConnectionFailed) -> Error:
-        """`ConnectionFailed` invites another try, so a step with side effects must not raise it."""
-        if self.submitter.subgraph.effects is not Effects.WRITES:
-            return failure
-        return self._unknown(failure.message, failure.attempts)
 
     def _unknown(self, cause: str, attempts: int = 1) -> OutcomeUnknown:
         if self.submitter.takes_step_id and not self.options.durable:

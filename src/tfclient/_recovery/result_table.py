@@ -211,6 +211,8 @@ class ResultTable:
                 outcome = set(keys.tolist())
             except Error as error:
                 outcome = error
+                if isinstance(error, ConnectionFailed) and not error.sent:
+                    asked = len(self._askers)  # Later askers need not wait for a second dial.
                 self._unwanted |= unwanted
                 self._may_hold_large = True
                 self._sweep_within(_RETRY_SWEEP_SECONDS)

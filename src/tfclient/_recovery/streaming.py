@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tfclient._lifetime.tasks import cancel_all, start_task
+from tfclient._lifetime.tasks import cancel_all, has_failed, start_task
 from tfclient._recovery.endpoint import new_id
 from tfclient._recovery.execution import Execution
 from tfclient._recovery.result_table import poll_pause
@@ -70,9 +70,11 @@ class OutputStream:
                 [value] = (
                     await execution.read(slot, self._wiring.streamed[index], fetches)
                 ).values()
-        except ConnectionFailed:
+        except ConnectionFailed as failure:
             del self._outputs[index]  # The worker may be back for a later call.
-            raise
+            if has_failed(self.running):
+                self.running.result()
+            raise execution.lost_contact(failure) from None
         self._table.release([key], value.nbytes)
         return value
 

@@ -11,7 +11,7 @@ import asyncio
 import os
 import socket
 import weakref
-from collections import deque
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
@@ -91,8 +91,9 @@ class Connection(asyncio.BufferedProtocol):
         self._reader = FrameReader(self.exchanges, self)
         self._h2 = _H2(_CONFIG)
         self._h2.encoder, self._h2.decoder = hpack_cache.Encoder(), hpack_cache.Decoder()
-        self._awaiting_stream: deque[asyncio.Future[None]] = deque()
-        self._awaiting_window: deque[asyncio.Future[None]] = deque()
+        # Streams are given in order, or receives could take them all ahead of their own steps.
+        self._awaiting_stream: OrderedDict[Exchange, asyncio.Event] = OrderedDict()
+        self._window_changed = asyncio.Event()
         self._unsent = bytearray()
         self._writable = True
         self._flush_due = False
@@ -123,7 +124,7 @@ class Connection(asyncio.BufferedProtocol):
 
     def resume_writing(self) -> None:
         self._writable = True
-        _wake(self._awaiting_window)
+        self._window_changed.set()
 
     def connection_lost(self, exc: Exception | None) -> None:
         _connections.discard(self)
@@ -147,7 +148,7 @@ class Connection(asyncio.BufferedProtocol):
             exchange.finish(
                 from_http(headers) or exchange.error or from_trailers(trailers or headers)
             )
-        _wake(self._awaiting_window)
+        self._window_changed.set()
 
     def on_goaway(self, last_stream_id: int) -> None:
         for stream_id, exchange in self.exchanges.items():
@@ -172,12 +173,12 @@ class Connection(asyncio.BufferedProtocol):
         elif kind is events.StreamEnded:
             self.on_stopped(event.stream_id)
         elif kind is events.WindowUpdated:
-            _wake(self._awaiting_window)
+            self._window_changed.set()
         elif kind is events.StreamReset:
             if (exchange := self.exchanges.get(event.stream_id)) is not None:
                 sent = event.error_code != ErrorCodes.REFUSED_STREAM
                 exchange.finish(connection_failed("the peer reset the call", sent=sent))
-                _wake(self._awaiting_window)
+                self._window_changed.set()
         elif kind is events.RemoteSettingsChanged:
             if not self.greeted.done():
                 self.accepts_calls = True
@@ -204,14 +205,16 @@ class Connection(asyncio.BufferedProtocol):
         """Send a request. Returns early if the exchange is finished meanwhile."""
         h2 = self._h2
         while self.accepts_calls and not exchange.done.done():
-            if self._has_free_stream():
+            if self._has_free_stream() and next(iter(self._awaiting_stream), exchange) is exchange:
                 break
-            await self._wait_in(self._awaiting_stream)
+            self._awaiting_stream[exchange] = turn = asyncio.Event()
+            await turn.wait()
         else:
             exchange.finish(connection_failed("the connection was lost", sent=False))
             return
         stream_id = exchange.stream_id = h2.get_next_available_stream_id()
         self.exchanges[stream_id] = exchange
+        self._leave_queue(exchange)
         h2.send_headers(stream_id, headers)
         if stream_id == h2.HIGHEST_ALLOWED_STREAM_ID:
             self._drain()
@@ -222,7 +225,8 @@ class Connection(asyncio.BufferedProtocol):
                 window = h2.local_flow_control_window(stream_id)
                 if window <= 0 or not self._writable or not self.is_open:
                     self._flush()
-                    await self._wait_in(self._awaiting_window)
+                    self._window_changed.clear()
+                    await self._window_changed.wait()
                     continue
                 size = min(window, h2.max_outbound_frame_size, _SEND_CHUNK_BYTES)
                 chunk, piece = piece[:size], piece[size:]
@@ -244,9 +248,7 @@ class Connection(asyncio.BufferedProtocol):
                 self._flush_soon()
                 if len(h2.streams) > 2 * len(self.exchanges):
                     h2.file_closed_streams()
-        # An exchange with no stream may have been woken for one, which must pass to the next.
-        if self._awaiting_stream and self._has_free_stream():
-            _wake(self._awaiting_stream, only_first=True)
+        self._leave_queue(exchange)
         if not self.accepts_calls:
             self._drain()
 
@@ -268,8 +270,9 @@ class Connection(asyncio.BufferedProtocol):
 
     def wake_senders(self) -> None:
         """Have every waiting sender check again whether it can go on, or is finished."""
-        _wake(self._awaiting_window)
-        _wake(self._awaiting_stream)
+        self._window_changed.set()
+        for turn in self._awaiting_stream.values():
+            turn.set()
 
     def leave_to_parent(self) -> None:
         """In a forked child, swap the socket for a dead one that has the same number.
@@ -303,9 +306,10 @@ class Connection(asyncio.BufferedProtocol):
             if self.is_open:
                 self._transport.write(chunk)
 
-    def _wait_in(self, queue: deque[asyncio.Future[None]]) -> asyncio.Future[None]:
-        queue.append(self._loop.create_future())
-        return queue[-1]
+    def _leave_queue(self, exchange: Exchange) -> None:
+        self._awaiting_stream.pop(exchange, None)
+        if self._awaiting_stream and self._has_free_stream():
+            next(iter(self._awaiting_stream.values())).set()
 
     def _drain(self) -> None:
         self.accepts_calls = False
@@ -326,14 +330,6 @@ class Connection(asyncio.BufferedProtocol):
         data, self._unsent = self._unsent + self._h2.data_to_send(), bytearray()
         if data and self.is_open:
             self._transport.write(data)
-
-
-def _wake(queue: deque[asyncio.Future[None]], *, only_first: bool = False) -> None:
-    while queue:
-        if not (sender := queue.popleft()).done():
-            sender.set_result(None)
-            if only_first:
-                return
 
 
 def _after_fork() -> None:

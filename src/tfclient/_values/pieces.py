@@ -6,6 +6,7 @@ those are converted a piece at a time, on the loop, where a timeout can also sto
 
 import asyncio
 import math
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -18,26 +19,32 @@ from tfclient.errors import InvalidArgument
 
 # About a millisecond of work.
 PIECE_ITEMS = 10_000
+_ITEM_CHARACTERS = 100
+_SEQUENCES = (list, tuple, range, deque)
 
 
-def count_items(value: object) -> int:
-    """How many elements a value has, if every row is as long as the first."""
+def count_items(value: Any) -> int:
+    """How many elements there are to read, if all are like the first. A long string is several."""
     count = 1
     for _ in range(MAX_DIMS):
-        if not isinstance(value, list | tuple | range):
+        if not isinstance(value, _SEQUENCES):
             break
-        count, value = count * len(value), value[0] if value else None
+        count, value = count * (len(value) or 1), value[0] if value else None
     shape = getattr(value, "shape", None)
-    is_known = isinstance(shape, tuple) and all(type(size) is int for size in shape)
-    return count * math.prod(shape or ()) if is_known else count
+    if isinstance(shape, tuple) and all(type(size) is int for size in shape):
+        count *= math.prod(shape)
+    if _holds_objects(value) and count:
+        value = value.flat[0]
+    return count * (1 + len(value) // _ITEM_CHARACTERS if isinstance(value, str | bytes) else 1)
 
 
 async def convert_in_pieces(value: Any, convert: Callable[[Any], NDArray[Any]]) -> NDArray[Any]:
     """The same as `convert(value)`."""
     if (count := count_items(value)) <= PIECE_ITEMS:
         return convert(value)
-    holds_objects = type(value) is np.ndarray and value.dtype.kind in "OSUT"
-    if not (holds_objects or isinstance(value, list | tuple | range)):
+    if isinstance(value, deque):
+        value = list(value)
+    if not (isinstance(value, _SEQUENCES) or (_holds_objects(value) and value.ndim)):
         return await asyncio.to_thread(convert, value)
     check_size(count)
     rows, parts = PIECE_ITEMS * len(value) // count, []
@@ -51,3 +58,7 @@ async def convert_in_pieces(value: Any, convert: Callable[[Any], NDArray[Any]]) 
         check_size(count * parts[-1].itemsize if parts[-1].dtype != object else 0)
         await asyncio.sleep(0)
     return await asyncio.to_thread(np.concatenate, parts)
+
+
+def _holds_objects(value: object) -> bool:
+    return type(value) is np.ndarray and value.dtype.kind in "OSUT"

@@ -1,7 +1,6 @@
 """`TensorProto` to and from NumPy."""
 
 import array as stdlib_array
-from io import BytesIO
 from math import prod
 from typing import Any
 
@@ -199,16 +198,16 @@ def _plain_array(value: object) -> NDArray[Any]:
 def _string_content(array: NDArray[Any]) -> bytes:
     check_size(array.size)
     flat, size = array.ravel(), 0
-    # bytes.join would need 80 bytes of bookkeeping for each string.
-    stream, groups = BytesIO(), []
+    headers, bodies = [], []
     # Groups are short, so that a thread which does this lets go of the GIL between them.
     for start in range(0, flat.size, _STRINGS_AT_ONCE):
-        groups.append(strings.as_bytes(flat[start : start + _STRINGS_AT_ONCE]))
-        header, total = strings.encode_lengths(groups[-1])
-        check_size(size := size + stream.write(header) + total)
-    for items in groups:
-        stream.writelines(items)
-    return stream.getvalue()
+        items = strings.as_bytes(flat[start : start + _STRINGS_AT_ONCE])
+        header, total = strings.encode_lengths(items)
+        check_size(size := size + len(header) + total)
+        headers.append(header)
+        # The last join lets go of the GIL too, but needs 80 bytes of bookkeeping for each piece.
+        bodies += items if total > 80 * len(items) else [b"".join(items)]
+    return b"".join(headers + bodies)
 
 
 def refuse_masked(cls: type) -> None:

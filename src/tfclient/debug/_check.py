@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from tfclient import errors
+from tfclient._graphs.effects import Effects
 from tfclient._graphs.namespace import user_names
 from tfclient._graphs.prune import Subgraph, prune
-from tfclient._lifetime.tasks import Background, all_of, cancel_all, start_task
+from tfclient._lifetime.tasks import Background, all_of, cancel_all, has_failed, start_task
 from tfclient._report import Finding, NumericsReport
 from tfclient._values.feeds import Outputs
 from tfclient.debug._blame import blame
@@ -164,6 +165,14 @@ class Checker:
             try:
                 is_clean = await _drain_until_ended(copy, step, log)
                 return step.result()
+            except errors.ConnectionFailed as error:
+                # A drain's failure must not invite another try at a step that may have run.
+                if has_failed(step):
+                    step.result()
+                if self._plan.subgraph.effects is not Effects.WRITES:
+                    raise
+                cause = f"the step's outcome is unknown: {error.message}"
+                raise errors.OutcomeUnknown(cause, task=error.task, address=error.address) from None
             finally:
                 if is_clean:
                     self._idle[xla] = copy

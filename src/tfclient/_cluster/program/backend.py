@@ -9,7 +9,7 @@ from tfclient import errors, proto
 from tfclient._client.plan import Backend, Form
 from tfclient._cluster.member import Member
 from tfclient._cluster.program import placement
-from tfclient._cluster.program.beside import copy_beside
+from tfclient._cluster.program.beside import copies_seeded_op, copy_beside
 from tfclient._cluster.program.master import MasterSession
 from tfclient._cluster.program.transfers import transfers_logged
 from tfclient._cluster.program.wiring import MasterStep, wire_master_step
@@ -55,7 +55,7 @@ class MasterBackend(Backend):
         def wire() -> tuple[MasterStep, list[Member]]:
             to_run = subgraph
             if subgraph is not original:
-                to_run = copy_beside(original, subgraph, next(self._copies))
+                to_run = copy_beside(original, subgraph, next(self._copies), form.random_sequence)
             step = wire_master_step(to_run, master.remote.site, form.delivery)
             return step, placement.involved(subgraph.graph_def, master.members)
 
@@ -67,6 +67,9 @@ class MasterBackend(Backend):
     async def devices(self) -> list[proto.DeviceAttributes]:
         listed = await all_of(*(member.ask() for member in self._master.members))
         return [device for each in listed for device in each]
+
+    def replays_seeds(self, subgraph: Subgraph) -> bool:
+        return super().replays_seeds(subgraph) or copies_seeded_op(subgraph)
 
 
 class MasterSubmitter(Submitter):

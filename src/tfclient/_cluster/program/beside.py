@@ -14,7 +14,7 @@ from tfclient._graphs.effects import REF_VARIABLES, Effects, effects_of
 from tfclient._graphs.functions import Library, may_name_functions
 from tfclient._graphs.namespace import marked
 from tfclient._graphs.prune import Subgraph
-from tfclient._graphs.seeds import shift_seed
+from tfclient._graphs.seeds import seed_attr, shift_seed
 from tfclient._graphs.spelling import input_node
 from tfclient._report import role_of
 from tfclient.debug._probes.body import Body
@@ -24,10 +24,15 @@ _ENTERS = frozenset({"Enter", "RefEnter"})
 _COLOCATION = "loc:@"
 
 
-def copy_beside(original: Subgraph, changed: Subgraph, number: int) -> Subgraph:
+def copy_beside(original: Subgraph, changed: Subgraph, number: int, sequence: int) -> Subgraph:
     """Rename the copy's nodes with a `number` that no other copy has. It takes the same feeds."""
-    library = Library(original.graph_def)
-    shared = _shared_nodes(original, library)
+    shared = _shared_nodes(original)
+    for node in original.graph_def.node:
+        if node.name not in shared and node.op not in REF_VARIABLES and _is_private_resource(node):
+            raise Unimplemented(
+                f"cannot probe or copy a step with the {node.op} node {node.name!r}, which is in "
+                "a loop or waits for a side effect, and has no shared_name; give it one"
+            )
     fed = {input_node(spec.source): spec for spec in original.feeds}
     copied = {node.name for node in changed.graph_def.node} - shared
 
@@ -55,7 +60,8 @@ def copy_beside(original: Subgraph, changed: Subgraph, number: int) -> Subgraph:
             copy.name = marked(node.name, number)
             copy.input[:] = map(moved, node.input)
             _move_names_in_attrs(copy, node.name, copied, number)
-            shift_seed(copy, number)  # Its kernel is new, and would draw the original's numbers.
+            if sequence:
+                shift_seed(copy, sequence)
     fetches = []
     for index, spec in enumerate(changed.fetches):
         # An Identity states the dtype, which the copy of a custom op does not.
@@ -68,8 +74,15 @@ def copy_beside(original: Subgraph, changed: Subgraph, number: int) -> Subgraph:
     )
 
 
-def _shared_nodes(original: Subgraph, library: Library) -> set[str]:
+def copies_seeded_op(original: Subgraph) -> bool:
+    """Whether a copy has a top-level seeded op of its own, whose kernel would start afresh."""
+    seeded = {node.name for node in original.graph_def.node if seed_attr(node)}
+    return bool(seeded and seeded - _shared_nodes(original))
+
+
+def _shared_nodes(original: Subgraph) -> set[str]:
     """The nodes with state of their own that can run as they are, without any effect repeating."""
+    library = Library(original.graph_def)
     body = Body(original.graph_def.node, library.functions)
     shared: set[str] = set()
     repeatable: set[str] = set()
@@ -81,11 +94,6 @@ def _shared_nodes(original: Subgraph, library: Library) -> set[str]:
                 shared.add(name)
             if name in shared or effects_of(used) is not Effects.WRITES:
                 repeatable.add(name)
-        elif _is_private_resource(node) and node.op not in REF_VARIABLES:
-            raise Unimplemented(
-                f"cannot probe or copy a step with the {node.op} node {name!r}, which is in a "
-                "loop or waits for a side effect, and has no shared_name; give it one"
-            )
     return shared
 
 
