@@ -31,6 +31,9 @@ class Form(NamedTuple):
     random_sequence: int = 0
 
 
+PLAIN_FORM = Form()
+
+
 class Backend(ABC):
     """Where steps run: a worker session or a master's. All its graphs share its state.
 
@@ -87,7 +90,7 @@ class Plan:
 
     async def prepare(self) -> None:
         """Install the plain form now, so that a graph which cannot run fails early."""
-        await self._submitters.get(Form(), self._install, Form())
+        await self._submitters.get(PLAIN_FORM, self._install, PLAIN_FORM)
 
     async def submitter(self, options: StepOptions, *, streamed: bool = False) -> Submitter:
         form = self._backend.form(self.subgraph, options, streamed=streamed)

@@ -168,12 +168,10 @@ class Session(Resource):
             if holder._closing is None:
                 raise AlreadyExists(f"session {self.handle!r} is already open on this worker")
             await asyncio.wait([holder._closing])  # Its deletion must not hit this session.
-
-        async def create() -> object:
-            return await endpoint.call(endpoint.stub.create_worker_session, self._request)
-
         # The call goes on if opening is given up, so that it cannot arrive after the deletion.
-        self._creating = start_task(create())
+        self._creating = start_task(
+            endpoint.call(endpoint.stub.create_worker_session, self._request)
+        )
         await asyncio.shield(self._creating)
 
     async def _stop(self) -> None:

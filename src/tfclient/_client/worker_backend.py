@@ -4,7 +4,7 @@ import asyncio
 import dataclasses
 from dataclasses import dataclass
 
-from tfclient._client.plan import Backend, Form
+from tfclient._client.plan import PLAIN_FORM, Backend, Form
 from tfclient._graphs.namespace import Namespace
 from tfclient._graphs.prune import Subgraph
 from tfclient._lifetime.tasks import all_of
@@ -37,7 +37,7 @@ class WorkerBackend(Backend):
         if options.executor_opts is not None and options.executor_opts.record_costs:
             has_one = self.graph_options is not None and self.graph_options.build_cost_model > 0
             return Form(adds_cost_model=not has_one)
-        return _PLAIN
+        return PLAIN_FORM
 
     async def install(self, subgraph: Subgraph, form: Form, original: Subgraph) -> Submitter:
         # A changed copy needs no care: nodes of one name share their state in a worker session.
@@ -59,6 +59,3 @@ class WorkerBackend(Backend):
 
     async def devices(self) -> list[DeviceAttributes]:
         return self.session_devices
-
-
-_PLAIN = Form()

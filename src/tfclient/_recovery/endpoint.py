@@ -5,7 +5,7 @@ import dataclasses
 import logging
 import math
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
 import numpy as np
@@ -65,7 +65,7 @@ class Endpoint:
 
     def call(
         self, method: Callable[[Request], Awaitable[Response]], request: Request
-    ) -> Awaitable[Response]:
+    ) -> Coroutine[Any, Any, Response]:
         """Make a call that is safe to repeat."""
         return retrying(self.retry, method, request)
 

@@ -12,6 +12,7 @@ from tfclient._recovery.table_graphs import received
 from tfclient._recovery.wiring.bundle import Bundle, name_outputs
 from tfclient._recovery.wiring.step import RESULT_SLOT
 from tfclient._transport.retry import retrying
+from tfclient._transport.status import outcome_unknown
 from tfclient._values.feeds import Outputs
 from tfclient.errors import ConnectionFailed, Error, OutcomeUnknown
 from tfclient.proto import NamedTensorProto, TensorProto
@@ -156,5 +157,5 @@ class Execution:
     def _unknown(self, cause: str, attempts: int = 1) -> OutcomeUnknown:
         if self.submitter.takes_step_id and not self.options.durable:
             cause += "; with durable=True a step survives a cut"
-        error = OutcomeUnknown(f"the step's outcome is unknown: {cause}", attempts=attempts)
+        error = outcome_unknown(cause, attempts=attempts)
         return self.submitter.session.endpoint.channel.locate(error, self.submitter.method)

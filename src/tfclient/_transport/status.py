@@ -4,6 +4,7 @@ import os
 import re
 import ssl
 from collections.abc import Sequence
+from typing import Any
 
 from grpclib.const import Status
 from grpclib.metadata import decode_grpc_message
@@ -110,6 +111,10 @@ def connection_failed(cause: str, *, sent: bool) -> errors.ConnectionFailed:
     error = errors.ConnectionFailed(cause)
     error.sent = sent
     return error
+
+
+def outcome_unknown(cause: str, **context: Any) -> errors.OutcomeUnknown:
+    return errors.OutcomeUnknown(f"the step's outcome is unknown: {cause}", **context)
 
 
 def connection_closed() -> errors.Closed:

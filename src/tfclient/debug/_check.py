@@ -17,6 +17,7 @@ from tfclient._graphs.namespace import user_names
 from tfclient._graphs.prune import Subgraph, prune
 from tfclient._lifetime.tasks import Background, all_of, cancel_all, has_failed, start_task
 from tfclient._report import Finding, NumericsReport
+from tfclient._transport.status import outcome_unknown
 from tfclient._values.feeds import Outputs
 from tfclient.debug._blame import blame
 from tfclient.debug._dump.writer import check_writable
@@ -171,8 +172,9 @@ class Checker:
                     step.result()
                 if self._plan.subgraph.effects is not Effects.WRITES:
                     raise
-                cause = f"the step's outcome is unknown: {error.message}"
-                raise errors.OutcomeUnknown(cause, task=error.task, address=error.address) from None
+                raise outcome_unknown(
+                    error.message, task=error.task, address=error.address
+                ) from None
             finally:
                 if is_clean:
                     self._idle[xla] = copy

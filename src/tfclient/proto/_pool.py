@@ -25,6 +25,7 @@ _files = descriptor_pb2.FileDescriptorSet.FromString(_descriptors).file
 pool = descriptor_pool.DescriptorPool()
 for _file in _files:
     pool.AddSerializedFile(_file.SerializeToString())
+# Nothing reads this. Making every class now keeps two threads from each making its own.
 _classes = message_factory.GetMessageClassesForFiles([file.name for file in _files], pool)
 
 

@@ -21,6 +21,7 @@ from tfclient._lifetime.tasks import all_of, has_failed, start_task
 from tfclient._recovery.remote import RemoteSession
 from tfclient._recovery.result_table import ResultTable
 from tfclient._recovery.wiring.wires import Site
+from tfclient._transport.status import outcome_unknown
 
 # What the master may answer when one of its tasks has died or restarted.
 _SUSPICIOUS = frozenset(
@@ -189,9 +190,8 @@ class MasterSession:
         await self.remote.end_calls(0)
         await self.table.aclose()
         await self.remote.empty()
-        with suppress(
-            errors.Aborted
-        ):  # It is gone already: by an earlier attempt, or in a restart.
+        # It may be gone already: by an earlier attempt, or in a restart.
+        with suppress(errors.Aborted):
             close = self.members[0].worker.master_stub.close_session
             await self.endpoint.call(close, proto.CloseSessionRequest(self.remote.handle))
 
@@ -207,5 +207,4 @@ def _down(member: Member, cause: errors.Error) -> errors.Error:
 
 
 def _outcome_unknown(member: Member, cause: errors.Error) -> errors.Error:
-    message = f"the step's outcome is unknown: {member} is down: {cause.message}"
-    return member.blame(errors.OutcomeUnknown(message))
+    return member.blame(outcome_unknown(f"{member} is down: {cause.message}"))

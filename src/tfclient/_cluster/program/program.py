@@ -24,7 +24,7 @@ from tfclient._recovery.endpoint import SETUP_SECONDS
 from tfclient._report import NumericsReport
 from tfclient._values.cluster_spec import Task
 from tfclient._values.feeds import Feeds, Outputs
-from tfclient.errors import DeadlineExceeded, Error, FailedPrecondition
+from tfclient.errors import Error, FailedPrecondition
 from tfclient.proto import ConfigProto
 
 
@@ -73,7 +73,8 @@ class Program(Resource):
     def tasks(self) -> list[Task]:
         """The tasks that the program uses. The first is its master."""
         self._check_open()
-        return [member.task for member in self._members]
+        assert self._master is not None
+        return [member.task for member in self._master.members]
 
     async def bind(
         self,
@@ -162,7 +163,6 @@ class Program(Resource):
                     f"{status.name} at {status.address} answers as {status.answers_as}, and a "
                     "master knows tasks by the names they were started with; correct the cluster"
                 )
-        self._members = members
         self._master = master = MasterSession(members, options.config, self._graph_def.versions)
         async with self._within(self._open_within(), "CreateSession"), master.watching(members):
             await master.load(self._graph_def)
@@ -192,15 +192,15 @@ class Program(Resource):
             seconds = self._timeout or seconds
         elif method in ("RunGraph", "RecvTensor"):
             method = "RunStep"
-        error = DeadlineExceeded(f"timed out after {seconds:g} s", method=method)
+        error = super()._late(seconds, method)
         if self._master is None:
             return error
         if silent := self._master.watch.silent(None):
             error.message += f"; no answer from {', '.join(map(str, silent))}"
-        return (silent or self._members)[0].blame(error)
+        return (silent or self._master.members)[0].blame(error)
 
     def __repr__(self) -> str:
-        members = () if self._master is None else self._members
+        members = () if self._master is None else self._master.members
         return f"<Program on {[str(member.task) for member in members]}>"
 
 
